@@ -1,0 +1,1 @@
+"""Pure functions from a problem and a target to a plan. Nothing here touches a device."""

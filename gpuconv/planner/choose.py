@@ -1,0 +1,45 @@
+"""Runs a target's schedules over a problem."""
+
+import pkgutil
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpuconv.planner.plan import Plan, Unsuitable
+from gpuconv.planner.targets import CpuTarget, Target
+from gpuconv.problem import ActivationGradient, BiasGradient, Conv, FoldPadding, Pool, Problem
+
+# In order of preference. Named, not imported, so that a call loads only the schedules it reaches.
+CPU_SCHEDULES: dict[type, tuple[str, ...]] = {
+    Conv: ("depthwise:depthwise", "winograd:winograd", "dense:dense"),
+    Pool: ("pool:pool",),
+    FoldPadding: ("elementwise:fold_padding",),
+    BiasGradient: ("elementwise:bias_gradient",),
+    ActivationGradient: ("elementwise:activation_gradient",),
+}
+CUDA_SCHEDULES: dict[type, tuple[str, ...]] = CPU_SCHEDULES | {
+    Conv: ("depthwise:depthwise", "tensor:tensor_cores", "tensor_wgrad:tensor_core_gradient", "fma:fma"),
+}
+
+
+class Rejection(NamedTuple):
+    schedule: str
+    reason: str
+
+
+def consider(problem: Problem, target: Target) -> Iterator[Plan | Rejection]:
+    """Every plan for the problem, best first, and between them the schedules that passed."""
+    package, schedules = ("cpu", CPU_SCHEDULES) if isinstance(target, CpuTarget) else ("cuda", CUDA_SCHEDULES)
+    for name in schedules[type(problem)]:
+        schedule = pkgutil.resolve_name(f"gpuconv.planner.{package}.{name}")
+        try:
+            yield from schedule(problem, target)
+        except Unsuitable as reason:
+            yield Rejection(schedule.__name__.replace("_", " "), str(reason))
+
+
+def candidates(problem: Problem, target: Target) -> Iterator[Plan]:
+    return (plan for plan in consider(problem, target) if isinstance(plan, Plan))
+
+
+def default_plan(problem: Problem, target: Target) -> Plan:
+    return next(candidates(problem, target))

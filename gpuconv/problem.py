@@ -1,0 +1,192 @@
+"""Frozen descriptions of validated calls: all that a planner knows.
+
+Every operand is C-contiguous, has at least one element and, on a GPU, starts on a 16-byte boundary.
+The letters mean the same in every file: x is (N, C, H, W), w is (K, C / groups, R, S) and y is
+(N, K, P, Q). These are NamedTuples because a warm call hashes one.
+"""
+
+from typing import Literal, NamedTuple
+
+from gpuconv_kernels.activations import IDENTITY
+from gpuconv_kernels.formats import INT64, UINT8, Format
+from gpuconv_kernels.window import ZEROS, Axis
+
+# Kernels index within a plane, a filter bank and a batch with 32 bits; whole arrays may be larger.
+SIZE_LIMIT = 2**31 - 2**20
+
+
+class Operand(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    format: Format
+
+
+Operands = tuple[Operand, ...]
+
+
+class Conv(NamedTuple):
+    """One pass of a convolution.
+
+    forward:      y = activation(correlation(x, w) + bias + residual)
+    grad_input:   dx from dy and w, always with zero padding; plus a bias per channel of dx, for a
+                  transposed convolution
+    grad_weight:  dw from dy and x; with `bias`, dbias too
+    """
+
+    direction: Literal["forward", "grad_input", "grad_weight"]
+    format: Format
+    N: int
+    C: int
+    K: int
+    groups: int
+    rows: Axis
+    cols: Axis
+    padding_mode: int = ZEROS
+    fast: bool = False  # only ever set for float32
+    bias: bool = False
+    residual: bool = False
+    activation: int = IDENTITY
+
+    @property
+    def x_shape(self) -> tuple[int, int, int, int]:
+        return self.N, self.C, self.rows.size, self.cols.size
+
+    @property
+    def w_shape(self) -> tuple[int, int, int, int]:
+        return self.K, self.C // self.groups, self.rows.taps, self.cols.taps
+
+    @property
+    def y_shape(self) -> tuple[int, int, int, int]:
+        return self.N, self.K, self.rows.out, self.cols.out
+
+    @property
+    def multiply_adds(self) -> int:
+        taps = self.rows.taps * self.cols.taps
+        return self.N * self.K * self.rows.out * self.cols.out * (self.C // self.groups) * taps
+
+    @property
+    def inputs(self) -> Operands:
+        x, w, y = self.x_shape, self.w_shape, self.y_shape
+        if self.direction == "forward":
+            bias = (self.K,) if self.bias else None
+            return _operands(self.format, x=x, w=w, bias=bias, residual=y if self.residual else None)
+        if self.direction == "grad_input":
+            return _operands(self.format, dy=y, w=w, bias=(self.C,) if self.bias else None)
+        return _operands(self.format, dy=y, x=x)
+
+    @property
+    def outputs(self) -> Operands:
+        if self.direction == "forward":
+            return _operands(self.format, y=self.y_shape)
+        if self.direction == "grad_input":
+            return _operands(self.format, dx=self.x_shape)
+        return _operands(self.format, dw=self.w_shape, dbias=(self.K,) if self.bias else None)
+
+
+class Pool(NamedTuple):
+    """Pooling over N * C planes, or its gradient. Every window holds at least one input.
+
+    An "adaptive" average uses only the `size` and `out` of its axes.
+
+    Max pooling picks the first largest value of a window in row-major order, or its last NaN, as
+    PyTorch does. `indices` is the format in which it records that choice, or its gradient reads it:
+    INT64 for offsets into the plane, UINT8 for the tap `r * S + s`. The gradient ignores an index
+    that is not in its window. Without `indices`, it finds the choice again from x.
+    """
+
+    kind: Literal["max", "avg", "adaptive"]
+    backward: bool
+    format: Format
+    N: int
+    C: int
+    rows: Axis
+    cols: Axis
+    indices: Format | None = None
+    count_include_pad: bool = True
+    divisor: int = 0  # replaces the count of cells, unless 0
+
+    @property
+    def x_shape(self) -> tuple[int, int, int, int]:
+        return self.N, self.C, self.rows.size, self.cols.size
+
+    @property
+    def y_shape(self) -> tuple[int, int, int, int]:
+        return self.N, self.C, self.rows.out, self.cols.out
+
+    @property
+    def inputs(self) -> Operands:
+        if not self.backward:
+            return _operands(self.format, x=self.x_shape)
+        x = self.x_shape if self.kind == "max" and not self.indices else None
+        return _operands(self.format, dy=self.y_shape, x=x) + self._indices
+
+    @property
+    def outputs(self) -> Operands:
+        if self.backward:
+            return _operands(self.format, dx=self.x_shape)
+        return _operands(self.format, y=self.y_shape) + self._indices
+
+    @property
+    def _indices(self) -> Operands:
+        assert self.indices in (None, INT64, UINT8)
+        return _operands(self.indices, indices=self.y_shape) if self.indices else ()
+
+
+class FoldPadding(NamedTuple):
+    """The adjoint of padding: each cell of dx sums the cells of `padded` that show it."""
+
+    format: Format
+    N: int
+    C: int
+    rows: Axis
+    cols: Axis
+    padding_mode: int
+
+    @property
+    def inputs(self) -> Operands:
+        height, width = (axis.before + axis.size + axis.after for axis in (self.rows, self.cols))
+        return _operands(self.format, padded=(self.N, self.C, height, width))
+
+    @property
+    def outputs(self) -> Operands:
+        return _operands(self.format, dx=(self.N, self.C, self.rows.size, self.cols.size))
+
+
+class BiasGradient(NamedTuple):
+    """The sum of dy over all but its channels."""
+
+    format: Format
+    N: int
+    K: int
+    plane: int
+
+    @property
+    def inputs(self) -> Operands:
+        return _operands(self.format, dy=(self.N, self.K, self.plane))
+
+    @property
+    def outputs(self) -> Operands:
+        return _operands(self.format, dbias=(self.K,))
+
+
+class ActivationGradient(NamedTuple):
+    """dy times the slope of an activation whose output was y."""
+
+    format: Format
+    shape: tuple[int, ...]
+    activation: int
+
+    @property
+    def inputs(self) -> Operands:
+        return _operands(self.format, dy=self.shape, y=self.shape)
+
+    @property
+    def outputs(self) -> Operands:
+        return _operands(self.format, dx=self.shape)
+
+
+Problem = Conv | Pool | FoldPadding | BiasGradient | ActivationGradient
+
+
+def _operands(format: Format, **shapes: tuple[int, ...] | None) -> Operands:
+    return tuple(Operand(name, shape, format) for name, shape in shapes.items() if shape is not None)

@@ -1,0 +1,1 @@
+"""Devices: each compiles, caches and launches the kernels of a plan."""

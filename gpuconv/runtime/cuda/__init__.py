@@ -1,0 +1,1 @@
+"""CUDA GPUs, real and emulated, as devices."""

@@ -1,0 +1,1 @@
+"""The Numba kernels behind gpuconv. Nothing here imports gpuconv."""

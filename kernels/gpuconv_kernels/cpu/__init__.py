@@ -1,0 +1,1 @@
+"""CPU kernels, and the vector vocabulary that they are written in."""

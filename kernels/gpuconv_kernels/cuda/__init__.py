@@ -1,0 +1,1 @@
+"""CUDA kernels, and the instruction vocabulary that they are written in."""

@@ -1,0 +1,1 @@
+"""Configurations and arguments of the CUDA kernels. Importing these does not import Numba."""
