@@ -1,0 +1,65 @@
+"""Moving values between lanes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from gpuconv_kernels.cpu.vector import LANE_INDEX, VectorType, emit_shuffle
+
+
+def shuffle_by(pattern: Callable[[int], Sequence[int]]) -> Any:
+    """A function of two vectors that picks the lanes `pattern(lanes)` from the first and then the second."""
+
+    @intrinsic
+    def shuffle(typing: Any, first: Any, second: Any) -> Any:
+        picked = pattern(first.lanes)
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return emit_shuffle(builder, values[0], values[1], picked)
+
+        return VectorType(first.element, len(picked))(first, first), emit
+
+    return shuffle
+
+
+even_lanes = shuffle_by(lambda lanes: range(0, 2 * lanes, 2))
+odd_lanes = shuffle_by(lambda lanes: range(1, 2 * lanes, 2))
+interleave_low = shuffle_by(lambda lanes: [i // 2 + i % 2 * lanes for i in range(lanes)])
+interleave_high = shuffle_by(lambda lanes: [(lanes + i) // 2 + i % 2 * lanes for i in range(lanes)])
+
+
+@intrinsic
+def transpose(typing: Any, rows: Any) -> Any:
+    """The columns of a square, which is a tuple of as many vectors as each has lanes."""
+    lanes = rows.dtype.lanes
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        square = list(cgutils.unpack_tuple(builder, values[0]))
+        for step in (1 << power for power in range(lanes.bit_length() - 1)):
+            upper = [lanes + i - step if i & step else i for i in range(lanes)]
+            lower = [lanes + i if i & step else i + step for i in range(lanes)]
+            for row in (row for row in range(lanes) if not row & step):
+                pair = square[row], square[row + step]
+                square[row] = emit_shuffle(builder, *pair, upper)
+                square[row + step] = emit_shuffle(builder, *pair, lower)
+        return context.make_tuple(builder, rows, square)
+
+    return rows(types.UniTuple(rows.dtype, lanes)), emit
+
+
+@intrinsic
+def sum_lanes(typing: Any, vector: Any) -> Any:
+    """The sum of a vector of floats, added by halves."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        total = values[0]
+        while half := total.type.count // 2:
+            total = builder.fadd(
+                *(emit_shuffle(builder, total, total, range(i, i + half)) for i in (0, half))
+            )
+        return builder.extract_element(total, LANE_INDEX(0))
+
+    return vector.element(vector), emit
