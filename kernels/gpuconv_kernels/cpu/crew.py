@@ -1,0 +1,116 @@
+"""How CPU threads run a plan: each claims items of one launch after another.
+
+The caller offers its job to idle workers and starts at once. At the end it withdraws the offers that
+nobody took, and waits only for the workers that did. Sleeping uses CPython's own portable locks.
+"""
+
+from collections.abc import Callable
+
+from numba import types
+
+from gpuconv_kernels.cpu.atomics import call_entry, clear, compare_exchange, exchange, fetch_add, pause, read
+from gpuconv_kernels.cpu.helpers import inline
+from gpuconv_kernels.cpu.specs import crew as layout
+from gpuconv_kernels.cpu.specs.crew import ROW_BYTES, Lead, Seat, Serve
+
+SPINS = 2048  # pauses before a thread sleeps: 30 to 100 microseconds, which spans the gap between layers
+NAP_MICROSECONDS = 20
+CLAIMS_PER_SHARE = 4  # a claim is this fraction of a thread's share of what is left
+FOREVER = -1
+
+_word, _int = types.int64, types.int32
+_acquire = types.ExternalFunction("PyThread_acquire_lock_timed", _int(_word, _word, _int))
+_release = types.ExternalFunction("PyThread_release_lock", types.void(_word))
+_release_gil = types.ExternalFunction("PyEval_SaveThread", _word())
+_take_gil = types.ExternalFunction("PyEval_RestoreThread", types.void(_word))
+_run_signal_handlers = types.ExternalFunction("PyErr_CheckSignals", _int())
+
+
+@inline
+def _back_off(crew: int, spins: int) -> int:
+    """Waits a little for another thread, which may need this very core."""
+    if spins < 4 * SPINS:
+        pause()
+    else:
+        _acquire(read(crew, layout.ALARM), NAP_MICROSECONDS, 0)  # nobody rings seat 0's alarm
+    return spins + 1
+
+
+@inline
+def _work(seat: Seat, job: int, interpreter: int) -> None:
+    """Does one thread's share of a job. Only the caller has an `interpreter` state, to poll for signals."""
+    threads = read(job, layout.THREADS)
+    for number in range(2 * seat.number + 1, min(2 * seat.number + 3, threads)):  # waking spreads as a tree
+        other = seat.crew + number * ROW_BYTES
+        if exchange(other, layout.ASLEEP, 0):
+            _release(read(other, layout.ALARM))
+
+    scratch = job + read(job, layout.SCRATCH) + seat.number * read(job, layout.SCRATCH_STRIDE)
+    for index in range(read(job, layout.LAUNCHES)):
+        launch = job + (index + 1) * ROW_BYTES
+        entry, arguments = read(launch, layout.ENTRY), job + read(launch, layout.ARGUMENTS)
+        items, until_poll = read(launch, layout.ITEMS), read(launch, layout.ITEMS_PER_POLL)
+        for word in range(layout.SCRATCH_HEADER_WORDS):
+            clear(scratch, word)
+
+        while True:
+            left = items - read(launch, layout.CLAIMED)
+            if left <= 0:
+                break
+            claim = left if threads == 1 else max(1, left // (CLAIMS_PER_SHARE * threads))
+            first = fetch_add(launch, layout.CLAIMED, claim)
+            for item in range(first, min(first + claim, items)):
+                call_entry(entry, arguments, item, scratch)
+                until_poll -= 1
+                if interpreter and until_poll == 0:
+                    until_poll = read(launch, layout.ITEMS_PER_POLL)
+                    _take_gil(interpreter)
+                    exchange(job, layout.CANCELLED, _run_signal_handlers())
+                    _release_gil()
+                if read(job, layout.CANCELLED):
+                    return
+            fetch_add(launch, layout.FINISHED, max(0, min(claim, items - first)))
+
+        spins = 0
+        while index + 1 < read(job, layout.LAUNCHES) and read(launch, layout.FINISHED) < items:
+            if read(job, layout.CANCELLED):
+                return
+            spins = _back_off(seat.crew, spins)
+
+
+def lead(config: Lead) -> Callable:
+    def body(seat: Seat, job: int, unused: int) -> None:
+        interpreter = _release_gil()
+        workers = range(seat.crew + ROW_BYTES, seat.crew + read(job, layout.THREADS) * ROW_BYTES, ROW_BYTES)
+        for worker in workers:
+            compare_exchange(worker, layout.MAILBOX, 0, job)  # fails if it serves another caller
+        _work(seat, job, interpreter)
+        for worker in workers:
+            spins = 0
+            while compare_exchange(worker, layout.MAILBOX, job, 0) == job + layout.TAKEN:
+                spins = _back_off(seat.crew, spins)
+        _take_gil(interpreter)
+
+    return body
+
+
+def serve(config: Serve) -> Callable:
+    def body(seat: Seat, unused: int, unused_too: int) -> None:
+        own, spins = seat.crew + seat.number * ROW_BYTES, 0
+        while True:
+            job = read(own, layout.MAILBOX)
+            if job and compare_exchange(own, layout.MAILBOX, job, job + layout.TAKEN) == job:
+                _work(seat, job, 0)
+                exchange(own, layout.MAILBOX, 0)
+                spins = 0
+            elif spins < SPINS:
+                pause()
+                spins += 1
+            else:
+                # Whoever clears ASLEEP rings the alarm, unless it is this thread, for an offer just made.
+                exchange(own, layout.ASLEEP, 1)
+                if not (read(own, layout.MAILBOX) and exchange(own, layout.ASLEEP, 0)):
+                    _acquire(seat.alarm, FOREVER, 0)
+                spins = 0
+
+    return body

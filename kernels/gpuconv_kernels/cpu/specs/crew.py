@@ -1,0 +1,45 @@
+"""The memory through which CPU threads share a plan, in 64-bit words.
+
+A job is a header, then a row for each launch, then the launches' arguments. A crew is a row for each
+thread: its seat. The calling thread has seat 0, and the workers have the others.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+from gpuconv_kernels.spec import CpuKernel
+
+ROW_WORDS = 16  # two cache lines, as CPUs fetch them in pairs
+ROW_BYTES = 8 * ROW_WORDS
+SCRATCH_HEADER_WORDS = 8  # zero when a thread starts on a launch
+
+LAUNCHES, THREADS, SCRATCH, SCRATCH_STRIDE, CANCELLED = range(5)  # the header; SCRATCH is an offset
+ENTRY, ARGUMENTS, ITEMS, ITEMS_PER_POLL = range(4)  # a launch; ARGUMENTS is an offset
+CLAIMED, FINISHED = 8, 9  # its counters
+
+
+class Seat(NamedTuple):
+    number: int
+    crew: int  # the address of seat 0
+    alarm: int  # a held lock on which the worker sleeps
+
+
+ALARM = Seat._fields.index("alarm")
+MAILBOX, ASLEEP = 8, 9  # the mailbox holds 0, the address of a job on offer, or that plus TAKEN
+TAKEN = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Lead(CpuKernel):
+    """Runs the job whose address is its item. Called with the GIL; a signal handler may raise from it."""
+
+    body = "gpuconv_kernels.cpu.crew:lead"
+    Args = Seat
+
+
+@dataclasses.dataclass(frozen=True)
+class Serve(CpuKernel):
+    """The whole life of a worker thread."""
+
+    body = "gpuconv_kernels.cpu.crew:serve"
+    Args = Seat
