@@ -12,6 +12,11 @@ MAX_MBARRIERS = 64
 _EVERY_THREAD = 0
 
 
+def by_warp(mask: np.ndarray) -> np.ndarray:
+    """Which warps have a lane in the mask."""
+    return np.packbits(mask).view(np.uint32) != 0
+
+
 class NamedBarriers:
     """The barriers of `bar.sync` and `bar.arrive`, which count whole warps."""
 
@@ -45,7 +50,7 @@ class NamedBarriers:
 
     def open(self, alive: np.ndarray) -> None:
         """Opens the barriers that are full. A barrier for the whole block does not wait for exited warps."""
-        living = alive.reshape(-1, self._races.warps, 32).any(axis=2)
+        living = by_warp(alive).reshape(-1, self._races.warps)
         everyone = living.sum(axis=1).repeat(NAMED_BARRIERS)
         needed = np.where(self._expected == _EVERY_THREAD, everyone, self._expected)
         full = (self._arrived > 0) & (self._arrived >= needed)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuconv.emulator.errors import Fault
 from gpuconv.emulator.machine import Machine
-from gpuconv.emulator.syntax import Address, Instruction, Negated, Operand, Register
+from gpuconv.emulator.syntax import Instruction, Negated, Operand, Register
 
 Step = Callable[[Machine], None]
 Reader = Callable[[Machine], Any]
@@ -111,7 +111,7 @@ def _variable_address(m: Machine, name: Operand) -> int:
     return offset + (np.frombuffer(kernel.constants, np.uint8).ctypes.data if space == "const" else 0)
 
 
-def address_reader(operand: Address, space: str | None) -> Reader:
+def address_reader(operand: Operand, space: str | None) -> Reader:
     """Reads the active lanes' addresses, as 64 bits. Those in shared memory wrap at 32."""
     narrow = space == "shared" or (isinstance(operand.base, Register) and operand.base.bits == 32)
     kind = "u32" if narrow else "u64"

@@ -134,7 +134,7 @@ def assign_slots(blocks: list[BasicBlock], pinned: set[Register]) -> list[int]:
                     register.temporary = False
                 last_use[register] = instruction
     widths: list[int] = []
-    free = defaultdict(list[int])
+    free: dict[int, list[int]] = defaultdict(list)
     for instruction in (instruction for block in blocks for instruction in block.instructions):
         registers = dict.fromkeys((*instruction.reads, *instruction.writes))
         for register in registers:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuconv.emulator.barriers import MAX_MBARRIERS, CommitGroups, MBarrier, NamedBarriers
+from gpuconv.emulator.barriers import MAX_MBARRIERS, CommitGroups, MBarrier, NamedBarriers, by_warp
 from gpuconv.emulator.counts import Counts
 from gpuconv.emulator.errors import Fault
+from gpuconv.emulator.fragments import FragmentHazards
 from gpuconv.emulator.memory import POISON, GlobalSpace, PrivateSpace, Region, SharedSpace, Space
 from gpuconv.emulator.races import RaceDetector
 from gpuconv.emulator.syntax import SHARED_START, Kernel
@@ -53,7 +54,7 @@ class Active:
 
     @property
     def warps(self) -> np.ndarray:
-        return self.mask.reshape(-1, 32).any(axis=1).nonzero()[0]
+        return by_warp(self.mask).nonzero()[0]
 
 
 class Machine:
@@ -73,7 +74,7 @@ class Machine:
         self.barriers = NamedBarriers(self.races, blocks.size)
         self.mbarriers: dict[int, MBarrier] = {}
         self.copies, self.products = CommitGroups(self.size), CommitGroups(self.size)
-        self.wgmma_registers: Any = None
+        self.fragments = FragmentHazards(self.products)
 
         counts = self.counts if launch.counting else None
         self.shared = SharedSpace(SHARED_START, launch.shared_end, self.block_of, self.races, counts)

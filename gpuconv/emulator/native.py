@@ -100,7 +100,7 @@ def multiply_fragments(a: np.ndarray, b: np.ndarray, c: np.ndarray, halves: np.n
     """c += a @ b in every warp, summed in float64 and then rounded toward zero, as tensor cores do.
 
     The arguments hold bits, as [register, lane]. `halves` gives the value of every 16-bit pattern; if it is
-    empty the operands are TF32, whose low 13 bits are ignored. With k counted in 32-bit words, lane 4g + t has
+    empty the operands are TF32, whose low 13 bits are ignored. With k in 32-bit words, lane 4g + t has
 
         a[i]        row g + 8 (i % 2),  k = t + 4 (i // 2)
         b[i]        column g,           k = t + 4 i             for each tile of 8 columns in turn

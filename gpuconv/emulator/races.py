@@ -17,7 +17,8 @@ IN_FLIGHT = 2**25 - 1  # the time of an asynchronous access that nothing has wai
 # How memory is read: by one thread, by a warp as one (ldmatrix), or through the asynchronous proxy.
 BY_THREAD, BY_WARP, BY_PROXY = range(3)
 
-# A read stamp is time << 6 | lane. A write stamp is time << 16 | needs a proxy fence << 15 | agent << 6 | lane.
+# Read stamp:   time << 6 | lane
+# Write stamp:  time << 16 | needs a proxy fence << 15 | agent << 6 | lane
 _SEVERAL_LANES, _WHOLE_WARP = 32, 33
 _UNFENCED = 1 << 15
 

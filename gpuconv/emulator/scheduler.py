@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from gpuconv.emulator.barriers import by_warp
 from gpuconv.emulator.decode import Step, reader
 from gpuconv.emulator.errors import EmulationError, Fault
 from gpuconv.emulator.flow import EXIT, BasicBlock
@@ -47,7 +48,7 @@ class Scheduler:
             if mask is not None:
                 self._run_block(index, mask)
             if m.races.now != time:
-                self._stalled.clear()
+                self._wake()
         for index, visits in self._warp_visits.items():
             for opcode, count in self._code.opcodes[index].items():
                 m.counts.instructions[opcode] += count * visits
@@ -73,16 +74,12 @@ class Scheduler:
         self._execute(index, block)
         if m.stalled is not None:
             stalled, m.stalled = m.stalled, None
-            gathering = index in self._gathering
-            self._send(index, stalled)
-            if not gathering:
-                self._stalled.add(index)
-            else:
-                self._gathering.add(index)
+            self._at[index] = stalled | self._at.get(index, False)
+            self._stalled.add(index)
             mask = mask & ~stalled
             if not mask.any():
                 return
-        self._warp_visits[index] += int(np.count_nonzero(np.packbits(mask).view(np.uint32)))
+        self._warp_visits[index] += int(np.count_nonzero(by_warp(mask)))
         self._branch(block, mask)
 
     def _execute(self, index: int, block: BasicBlock) -> None:
@@ -126,12 +123,15 @@ class Scheduler:
     def _send(self, index: int, mask: np.ndarray) -> None:
         if index == EXIT:
             self._machine.alive = self._machine.alive & ~mask
-            self._stalled.clear()
-            self._gathering.clear()
+            self._wake()
         else:
             self._at[index] = self._at[index] | mask if index in self._at else mask
             self._stalled.discard(index)
             self._gathering.discard(index)
+
+    def _wake(self) -> None:
+        self._stalled.clear()
+        self._gathering.clear()
 
     def _deadlock(self) -> EmulationError:
         m = self._machine

@@ -3,8 +3,6 @@
 A product is computed at once, but its registers and shared operands stay in flight until the matching wait.
 """
 
-from collections import defaultdict
-
 import numpy as np
 
 from gpuconv.emulator.counts import wavefronts
@@ -69,11 +67,12 @@ def multiply_async(op: Instruction, columns: str, kind: str) -> Step:
     read_b, accumulates = reader(b, "b64"), reader(scale_d, "pred")
     read_sums, write_sums = rows_reader(sums, "b32"), rows_writer(op, sums)
     signs = np.uint32(0 if scale_a == scale_b else 0x80000000 if kind == "tf32" else 0x80008000)
+    factors = [word for word in a if isinstance(word, Register)] if in_registers else []
     b_tiles = np.arange(int(columns) // 8)[None]
 
     def run(m: Machine) -> None:
         m.require_teams(128)
-        _hazards(m).issue(m, sums, a if in_registers else [])
+        m.fragments.issue(m.active.mask, sums, factors)
         if in_registers:
             left = read_a(m)
         else:
@@ -93,7 +92,7 @@ def control(op: Instruction, name: str) -> Step:
     def run(m: Machine) -> None:
         m.require_teams(128)
         if name == "fence":
-            _hazards(m).fence(m)
+            m.fragments.fence(m.active.mask)
         elif name == "commit_group":
             m.products.commit(m.active.lanes)
         elif finished := m.products.wait(m.active.lanes, op.operands[0]):
@@ -110,69 +109,6 @@ def set_register_limit(op: Instruction) -> Step:
     if op.operands[0] not in range(24, 257, 8):
         raise Fault("the register count must be a multiple of 8 from 24 to 256")
     return lambda m: m.require_teams(128)
-
-
-class _RegisterHazards:
-    """Which registers wgmma is using, and which need a wgmma.fence first. All state is per warp."""
-
-    def __init__(self, warps: int) -> None:
-        never = np.full(warps, -1)
-        self._fences = np.zeros(warps, np.int64)
-        # The commit group that last used a register, and how many fences preceded its last ordinary write.
-        self._as_sum = defaultdict[Register, np.ndarray](lambda: never)
-        self._as_factor = defaultdict[Register, np.ndarray](lambda: never)
-        self._written = defaultdict[Register, np.ndarray](lambda: never)
-
-    def fence(self, m: Machine) -> None:
-        self._fences = self._fences + _running(m)
-
-    def issue(self, m: Machine, sums: list[Register], factors: list[Register]) -> None:
-        running = _running(m)
-        _forbid(running & (self._fences == 0), "no wgmma.fence precedes the first wgmma")
-        factors = [factor for factor in factors if isinstance(factor, Register)]
-        unfenced = running & (np.array([self._written[r] for r in (*sums, *factors)]) == self._fences)
-        culprit = (*sums, *factors)[int(unfenced.any(axis=1).argmax())]
-        _forbid(unfenced.any(axis=0), f"{culprit.name} was written after the last wgmma.fence")
-        self._check(m, running, factors, [])
-        for table, registers in ((self._as_sum, sums), (self._as_factor, factors)):
-            if registers:
-                groups = np.where(running, m.products.committed[::32], [table[r] for r in registers])
-                table.update(zip(registers, groups, strict=True))
-
-    def access(self, m: Machine, reads: list[Register], writes: list[Register]) -> None:
-        running = _running(m)
-        self._check(m, running, reads + writes, writes)
-        for register in writes:
-            self._written[register] = np.where(running, self._fences, self._written[register])
-
-    def rename(self, m: Machine, target: Register, source: Register | None) -> None:
-        """A plain move is no access: ptxas gives both names one register."""
-        running = _running(m)
-        for table in (self._as_sum, self._as_factor, self._written):
-            table[target] = np.where(running, -1 if source is None else table[source], table[target])
-
-    def _check(
-        self, m: Machine, running: np.ndarray, touched: list[Register], written: list[Register]
-    ) -> None:
-        for table, registers in ((self._as_sum, touched), (self._as_factor, written)):
-            for register in registers:
-                busy = running & (table[register] >= m.products.finished[::32])
-                _forbid(busy, f"{register.name} is touched before the wait for the wgmma that uses it")
-
-
-def _running(m: Machine) -> np.ndarray:
-    return np.packbits(m.active.mask).view(np.uint32) != 0
-
-
-def _forbid(warps: np.ndarray, reason: str) -> None:
-    if np.count_nonzero(warps):
-        raise Fault(reason, int(warps.argmax()) * 32)
-
-
-def _hazards(m: Machine) -> _RegisterHazards:
-    if m.wgmma_registers is None:
-        m.wgmma_registers = _RegisterHazards(m.size // 32)
-    return m.wgmma_registers
 
 
 def _is_plain_move(op: Instruction) -> bool:
@@ -198,9 +134,9 @@ def watch(op: Instruction, step: Step, watched: set[Register]) -> Step:
 
     def run(m: Machine) -> None:
         if renames:
-            _hazards(m).rename(m, writes[0], reads[0] if reads else None)
+            m.fragments.rename(m.active.mask, writes[0], reads[0] if reads else None)
         else:
-            _hazards(m).access(m, reads, writes)
+            m.fragments.access(m.active.mask, reads, writes)
         step(m)
 
     return run
