@@ -17,7 +17,12 @@ CPU_SCHEDULES: dict[type, tuple[str, ...]] = {
     ActivationGradient: ("elementwise:activation_gradient",),
 }
 CUDA_SCHEDULES: dict[type, tuple[str, ...]] = CPU_SCHEDULES | {
-    Conv: ("depthwise:depthwise", "tensor:tensor_cores", "tensor_wgrad:tensor_core_gradient", "fma:fma"),
+    Conv: (
+        "depthwise:depthwise",
+        "tensor.schedule:tensor_cores",
+        "tensor_wgrad:tensor_core_gradient",
+        "fma:fma",
+    ),
 }
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpuconv.problem import Conv
 from gpuconv_kernels.spec import Kernel
 
 
@@ -32,6 +33,9 @@ class Plan:
     seconds: float  # the cost model's estimate, for ranking plans and deciding on threads
     summation: Hashable  # plans of one schedule that agree in this give the same bits
     workspace: dict[str, int] = field(default_factory=dict)  # bytes by name; 256-aligned, not cleared
+    # With tensor cores: a small problem on the same kernels, with ragged tiles and more chunks than
+    # pipeline stages, that a GPU must get exactly right before the plan is trusted.
+    trial: Callable[[], tuple[Conv, "Plan"]] | None = field(default=None, compare=False, repr=False)
 
 
 class Unsuitable(Exception):

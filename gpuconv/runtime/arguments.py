@@ -5,10 +5,12 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, get_type_hints
 
-from gpuconv.runtime.device import Extent
-from gpuconv_kernels.spec import NULL, Buffer, CudaKernel, Float32, Int64, Kernel, UInt32
+import numpy as np
 
-_CODES: dict[Any, str] = {Buffer: "Q", Int64: "q", UInt32: "I", float: "d", Float32: "f"}
+from gpuconv.runtime.device import Extent
+from gpuconv_kernels.spec import NULL, Buffer, CudaKernel, Float32, Int64, Kernel, Table, UInt32
+
+_CODES: dict[Any, str] = {Buffer: "Q", Table: "Q", Int64: "q", UInt32: "I", float: "d", Float32: "f"}
 _write_address = struct.Struct("Q").pack_into
 
 
@@ -35,15 +37,19 @@ class ArgumentBlock:
     def __init__(self, kernel: Kernel, args: tuple, extents: Mapping[str, Extent]) -> None:
         codes = _CODES | {int: "i" if isinstance(kernel, CudaKernel) else "q"}
         template = bytearray()
+        self.positions: list[int] = []  # of every leaf
         self.addresses: list[tuple[int, int, int]] = []  # position in the block, slot, offset
         for annotation, value in _leaves(kernel.Args, args):
             code = codes[annotation]
             template += bytes(-len(template) % struct.calcsize(code))
+            self.positions.append(len(template))
             if annotation is Buffer:
                 if value != NULL:
                     extent = extents[value.name]
                     self.addresses.append((len(template), extent.slot, extent.offset + value.offset))
                 value = 0
+            elif annotation is Table:
+                value = np.frombuffer(value, np.uint8).ctypes.data
             template += struct.pack(code, value)
         self.template = bytes(template)
 

@@ -1,14 +1,18 @@
 """The interface between the dispatcher and a device."""
 
 import math
+import timeit
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from gpuconv.planner.plan import Plan, round_up
 from gpuconv.planner.targets import Target
 from gpuconv.problem import Problem
+from gpuconv_kernels.spec import Kernel
 
 WORKSPACE_ALIGNMENT = 256
+TIMED_RUNS = 5
 
 
 class Host(Protocol):
@@ -25,15 +29,27 @@ class Host(Protocol):
 Program = Callable[[Sequence[int], Host], None]
 
 
-class Device(Protocol):
+class Device(ABC):
+    target: Target
+
     @property
+    @abstractmethod
     def name(self) -> str: ...
 
-    @property
-    def target(self) -> Target: ...
-
+    @abstractmethod
     def load(self, problem: Problem, plan: Plan) -> Program:
         """Compiles the plan's kernels, or finds them in the cache."""
+
+    def time(self, program: Program, addresses: Sequence[int], host: Host) -> float:
+        """The seconds that one run takes, for tuning."""
+        return min(timeit.repeat(lambda: program(addresses, host), number=1, repeat=TIMED_RUNS))
+
+    def trial_key(self, kernel: Kernel) -> str | None:
+        """What the verdict on a kernel's trial is kept under; None if it needs no trial here."""
+        return None
+
+    def require_eager(self, host: Host) -> None:  # noqa: B027
+        """Raises if work is being captured in a graph, where nothing can wait for a result."""
 
 
 class Extent(NamedTuple):

@@ -10,6 +10,7 @@ gives its machine type:
     UInt32    32 bits, unsigned
     float     64 bits
     Float32   32 bits
+    Table     the 64-bit address of these bytes; only on a CPU
 """
 
 import dataclasses
@@ -20,6 +21,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 Int64 = Annotated[int, "int64"]
 UInt32 = Annotated[int, "uint32"]
 Float32 = Annotated[float, "float32"]
+Table = Annotated[bytes, "table"]
 
 
 class Buffer(NamedTuple):
@@ -50,6 +52,8 @@ class CpuKernel(Kernel):
 @dataclasses.dataclass(frozen=True)
 class CudaKernel(Kernel):
     """Its function is `(args)`, launched in one-dimensional blocks."""
+
+    tensor_cores: ClassVar[bool] = False
 
     @property
     def threads(self) -> int:

@@ -1,0 +1,1 @@
+"""The array libraries, behind one small interface."""

@@ -1,0 +1,57 @@
+"""CuPy arrays. Imported only once the user has handed one over or asked for a GPU."""
+
+import functools
+
+import cupy
+import numpy as np
+
+from gpuconv.arrays.dtypes import DTYPES, FORMAT_OF_DTYPE
+from gpuconv.arrays.place import GPU_ALIGNMENT, Array, Place, Shape
+from gpuconv.runtime.cuda.gpu import gpu_device
+from gpuconv.runtime.device import Device
+from gpuconv_kernels.formats import Format
+
+
+class CupyPlace(Place):
+    """CuPy allocates and copies on its current GPU, which need not be the arrays': hence the `with`s."""
+
+    formats = FORMAT_OF_DTYPE
+
+    def __init__(self, ordinal: int) -> None:
+        self.name = f"a CuPy array on GPU {ordinal}"
+        self.ordinal = ordinal
+
+    def device(self) -> Device:
+        return gpu_device(self.ordinal)
+
+    def empty(self, shape: Shape, format: Format) -> Array:
+        with cupy.cuda.Device(self.ordinal):
+            return cupy.ndarray(shape, DTYPES[format])
+
+    def address(self, array: Array) -> int:
+        return array.data.ptr
+
+    def is_dense(self, array: Array) -> bool:
+        return array.flags.c_contiguous and array.data.ptr % GPU_ALIGNMENT == 0
+
+    def assign(self, target: Array, value: Array | float) -> None:
+        with cupy.cuda.Device(self.ordinal):
+            target[...] = value
+
+    def stream(self) -> int:
+        return cupy.cuda.get_current_stream(self.ordinal).ptr
+
+    def from_numpy(self, array: np.ndarray) -> Array:
+        with cupy.cuda.Device(self.ordinal):
+            return cupy.asarray(array, blocking=True)
+
+    def to_numpy(self, array: Array) -> np.ndarray:
+        with cupy.cuda.Device(self.ordinal):
+            return array.get()
+
+
+cupy_place = functools.cache(CupyPlace)
+
+
+def place_of(name: str, array: Array) -> Place:
+    return cupy_place(array.data.device_id)

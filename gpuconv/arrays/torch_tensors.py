@@ -1,0 +1,83 @@
+"""PyTorch tensors. Imported only once the user has handed one over."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpuconv.arrays.dtypes import DTYPES, FORMAT_OF_DTYPE
+from gpuconv.arrays.host import emulator, host_device
+from gpuconv.arrays.place import GPU_ALIGNMENT, Array, Place, Shape
+from gpuconv.runtime.device import Device
+from gpuconv_kernels.formats import FLOATS, FORMATS, Format
+
+TORCH_DTYPES = {format: getattr(torch, format.name) for format in FORMATS}
+
+
+class TorchPlace(Place):
+    formats = {dtype: format for format, dtype in TORCH_DTYPES.items()}  # noqa: RUF012
+    cast_spelling = "{name}.to(torch.{type})"
+
+    def __init__(self, where: Any) -> None:
+        self.where = where
+        self.on_gpu = where.type == "cuda"
+        self.name = f"a PyTorch tensor on {f'GPU {where.index}' if self.on_gpu else 'the CPU'}"
+
+    def device(self) -> Device:
+        if not self.on_gpu:
+            return host_device()
+        from gpuconv.runtime.cuda.gpu import gpu_device
+
+        return gpu_device(self.where.index)
+
+    def empty(self, shape: Shape, format: Format) -> Array:
+        tensor = torch.empty(shape, dtype=TORCH_DTYPES[format], device=self.where)
+        return tensor.fill_(torch.nan) if emulator.get() and format in FLOATS else tensor
+
+    def address(self, array: Array) -> int:
+        return array.data_ptr()
+
+    def is_dense(self, array: Array) -> bool:
+        alignment = GPU_ALIGNMENT if self.on_gpu or emulator.get() else array.dtype.itemsize
+        # A tensor with the negative bit stores its values with the wrong sign.
+        return array.is_contiguous() and array.data_ptr() % alignment == 0 and not array.is_neg()
+
+    def byte_strides(self, array: Array) -> Shape:
+        return tuple(stride * array.dtype.itemsize for stride in array.stride())
+
+    def written(self, array: Array) -> None:
+        torch.autograd.graph.increment_version(array)
+
+    def stream(self) -> int:
+        return torch.cuda.current_stream(self.where).cuda_stream if self.on_gpu else 0
+
+    # These two go through bytes, because PyTorch does not know NumPy's bfloat16.
+    def from_numpy(self, array: np.ndarray) -> Array:
+        tensor = self.empty(array.shape, FORMAT_OF_DTYPE[array.dtype])
+        if array.size:
+            tensor.view(-1).view(torch.uint8).copy_(torch.from_numpy(array.flatten().view(np.uint8)))
+        return tensor
+
+    def to_numpy(self, array: Array) -> np.ndarray:
+        tensor = array.detach().cpu().resolve_neg()
+        format = self.formats.get(tensor.dtype)
+        if format is None or format.itemsize != 2:
+            return tensor.numpy()
+        return tensor.view(torch.int16).numpy().view(DTYPES[format])
+
+
+torch_place = functools.cache(TorchPlace)
+
+
+def place_of(name: str, tensor: Array) -> Place:
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise TypeError(
+            f"{name} is a tensor that autograd is tracking, and this function would cut it from the graph; "
+            f"use the function of the same name in gpuconv.torch, or pass {name}.detach()"
+        )
+    if not (tensor.is_cpu or tensor.is_cuda) or tensor.layout is not torch.strided:
+        raise TypeError(
+            f"{name} is a {tensor.layout} tensor on {tensor.device}; it must be dense, on the CPU or CUDA"
+        )
+    return torch_place(tensor.device)

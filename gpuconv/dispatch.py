@@ -1,0 +1,102 @@
+"""From arrays to a device, from a problem to a cached program, and the run itself."""
+
+import math
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuconv.arrays.host import NUMPY
+from gpuconv.arrays.place import Array, Place, Shape
+from gpuconv.describe.arguments import expect_shape
+from gpuconv.planner.plan import Plan
+from gpuconv.problem import Operands, Problem
+from gpuconv.runtime.device import Device
+from gpuconv.selection.programs import program_for
+from gpuconv.selection.safety import run_plan
+from gpuconv_kernels.formats import Format
+
+
+class Step(NamedTuple):
+    """One problem that a call hands to a device."""
+
+    problem: Problem
+    device: Device
+    copied: tuple[str, ...]  # the operands that go through a dense copy
+
+
+# While this is set, calls note their steps in it and neither compile, launch nor write anything.
+rehearsal: ContextVar[list[Step] | None] = ContextVar("rehearsal", default=None)
+
+
+def result(
+    place: Place, shape: Shape, format: Format, out: Array | None, inputs: Sequence[Array | None]
+) -> Array:
+    """A fresh array for a result, or the user's `out` once it is known to be fit."""
+    if out is None:
+        return place.empty(shape, format)
+    expect_shape("out", out.shape, shape)
+    repeats = any(
+        size > 1 and not stride for size, stride in zip(shape, place.byte_strides(out), strict=True)
+    )
+    if not place.is_writable(out) or (repeats and 0 not in shape):
+        raise ValueError(
+            "out is read-only or broadcast; it must be a writable array with elements of its own"
+        )
+    if any(array is not None and place.overlap(out, array) for array in inputs):
+        raise ValueError(
+            "out overlaps an input, which would be overwritten while it is read; pass another array"
+        )
+    place.written(out)
+    return out
+
+
+def run(place: Place, problem: Problem, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
+    """Fills `outputs`. The arrays are the problem's operands in order; an input of None is left out."""
+    arrays = [array for array in inputs if array is not None]
+    arrays += outputs
+    if rehearsal.get() is None:
+        for array in arrays:
+            if 0 in array.shape or not place.is_dense(array):
+                break
+        else:
+            addresses = list(map(place.address, arrays))
+            program_for(place, problem, addresses)(addresses, place)
+            return
+    _run_on_stand_ins(place, problem, arrays)
+
+
+def execute(problem: Problem, plan: Plan, *inputs: np.ndarray) -> list[np.ndarray]:
+    """Runs a given plan on NumPy inputs, on the CPU or the emulator, and returns the outputs."""
+    return run_plan(NUMPY, problem, plan, inputs)
+
+
+def _run_on_stand_ins(place: Place, problem: Any, arrays: list[Array]) -> None:
+    """Replaces the arrays that a kernel cannot take: strided ones by copies, empty ones by zeros."""
+    first_output = len(problem.inputs)
+    if all(0 in array.shape for array in arrays[first_output:]):
+        return
+    # A sum over no terms equals a sum over zeros, so no kernel needs to know of empty arrays.
+    least = {"N": 1, "C": getattr(problem, "groups", 1), "K": getattr(problem, "groups", 1)}
+    problem = problem._replace(
+        **{name: size for name, size in least.items() if getattr(problem, name, 1) == 0}
+    )
+    operands: Operands = problem.inputs + problem.outputs
+    unfit = [slot for slot, array in enumerate(arrays) if 0 in array.shape or not place.is_dense(array)]
+    if (steps := rehearsal.get()) is not None:
+        steps.append(Step(problem, place.device(), tuple(operands[slot].name for slot in unfit)))
+        return
+    stand_ins = list(arrays)
+    for slot in unfit:
+        array, operand = arrays[slot], operands[slot]
+        if math.prod(array.shape) == 0:
+            stand_ins[slot] = place.zeros(operand.shape, operand.format)
+        else:
+            stand_ins[slot] = (
+                place.copy(array) if slot < first_output else place.empty(array.shape, operand.format)
+            )
+    run(place, problem, stand_ins[:first_output], stand_ins[first_output:])
+    for slot in unfit:
+        if slot >= first_output and math.prod(arrays[slot].shape):
+            place.assign(arrays[slot], stand_ins[slot])

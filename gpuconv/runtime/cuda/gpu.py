@@ -1,0 +1,179 @@
+"""A real GPU as a device, through the CUDA driver API. Memory and streams are the array library's.
+
+CuPy and PyTorch both work in a GPU's primary context, so modules loaded there serve either.
+"""
+
+import contextlib
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from cuda.bindings import driver
+
+from gpuconv.planner.plan import Launch, Plan
+from gpuconv.planner.targets import CudaTarget
+from gpuconv.problem import Problem
+from gpuconv.runtime.arguments import ArgumentBlock
+from gpuconv.runtime.cache import kernel_key
+from gpuconv.runtime.cuda.compiler import assemble, toolchain
+from gpuconv.runtime.device import TIMED_RUNS, Device, Extent, Host, Program, lay_out
+from gpuconv_kernels.spec import CudaKernel, Kernel
+
+OLDEST_ARCH = 75
+RUNS_PER_GRAPH = 4
+_NAME_BYTES = 256
+
+
+def call(function: Callable[..., tuple], *args: Any) -> Any:
+    """Calls the driver, which returns a status and then its result, if it has one."""
+    status, *results = function(*args)
+    if status:
+        kind = MemoryError if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else RuntimeError
+        raise kind(f"the CUDA driver's {function.__name__} failed with {status.name}")
+    return results[0] if results else None
+
+
+class GpuDevice(Device):
+    target: CudaTarget
+
+    def __init__(self, ordinal: int) -> None:
+        call(driver.cuInit, 0)
+        device = call(driver.cuDeviceGet, ordinal)
+
+        def attribute(name: str) -> int:
+            which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return call(driver.cuDeviceGetAttribute, which, device)
+
+        self._name = call(driver.cuDeviceGetName, _NAME_BYTES, device).partition(b"\0")[0].decode()
+        bytes_per_memory_clock = 2 * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8  # double data rate
+        self.target = CudaTarget(
+            arch=10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR"),
+            multiprocessors=attribute("MULTIPROCESSOR_COUNT"),
+            shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            l2_bytes=attribute("L2_CACHE_SIZE"),
+            clock_hz=1e3 * attribute("CLOCK_RATE"),
+            memory_bytes_per_second=1e3 * attribute("MEMORY_CLOCK_RATE") * bytes_per_memory_clock,
+        )
+        if self.target.arch < OLDEST_ARCH:
+            raise RuntimeError(
+                f"{self._name} is sm_{self.target.arch}; gpuconv needs sm_{OLDEST_ARCH} or later"
+            )
+        self._context = call(driver.cuDevicePrimaryCtxRetain, device)
+        self._functions: dict[CudaKernel, Any] = {}
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def load(self, problem: Problem, plan: Plan) -> Program:
+        extents, workspace_bytes = lay_out(problem, plan)
+        launchers = [self._launcher(launch, extents) for launch in plan.launches]
+        context = self._context
+        # The argument blocks are reused, and one thread's launches must not be given another's addresses.
+        lock = threading.Lock()
+
+        def program(addresses: Sequence[int], host: Host) -> None:
+            if workspace_bytes:
+                # Freed on return, while the kernels are pending: both libraries reuse it in stream order.
+                _held, workspace = host.allocate(workspace_bytes)
+                addresses = (*addresses, workspace)
+            stream = _stream(host.stream())
+            call(driver.cuCtxPushCurrent, context)
+            try:
+                with lock:
+                    for launcher in launchers:
+                        launcher(addresses, stream)
+            finally:
+                driver.cuCtxPopCurrent()
+
+        return program
+
+    def time(self, program: Program, addresses: Sequence[int], host: Host) -> float:
+        """By graph replay on a stream of its own, so that the host's launch time does not count."""
+        with self._current(), contextlib.ExitStack() as cleanup:
+
+            def owned(destroy: Callable, create: Callable, *args: Any) -> Any:
+                handle = call(create, *args)
+                cleanup.callback(destroy, handle)
+                return handle
+
+            allocate = functools.cache(host.allocate)
+            program(addresses, SimpleNamespace(allocate=allocate, stream=host.stream))
+            call(driver.cuStreamSynchronize, _stream(host.stream()))
+            flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
+            stream = owned(driver.cuStreamDestroy, driver.cuStreamCreate, int(flags))
+            mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+            call(driver.cuStreamBeginCapture, stream, mode)
+            try:
+                for _ in range(RUNS_PER_GRAPH):
+                    program(addresses, SimpleNamespace(allocate=allocate, stream=lambda: int(stream)))
+            finally:
+                graph = owned(driver.cuGraphDestroy, driver.cuStreamEndCapture, stream)
+            replay = owned(driver.cuGraphExecDestroy, driver.cuGraphInstantiate, graph, 0)
+            start, end = (owned(driver.cuEventDestroy, driver.cuEventCreate, 0) for _ in range(2))
+            milliseconds = []
+            for _ in range(TIMED_RUNS):
+                call(driver.cuEventRecord, start, stream)
+                call(driver.cuGraphLaunch, replay, stream)
+                call(driver.cuEventRecord, end, stream)
+                call(driver.cuEventSynchronize, end)
+                milliseconds.append(call(driver.cuEventElapsedTime, start, end))
+            return 1e-3 * min(milliseconds) / RUNS_PER_GRAPH
+
+    def trial_key(self, kernel: Kernel) -> str | None:
+        return kernel_key(kernel, f"{self.name} {toolchain()}")
+
+    def require_eager(self, host: Host) -> None:
+        with self._current():
+            status = call(driver.cuStreamIsCapturing, _stream(host.stream()))
+        if status != driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE:
+            raise RuntimeError(
+                "this call is being captured in a CUDA graph, but its kernel must first be checked or tuned "
+                "on this GPU; make the same call once before the capture"
+            )
+
+    @contextlib.contextmanager
+    def _current(self) -> Iterator[None]:
+        call(driver.cuCtxPushCurrent, self._context)
+        try:
+            yield
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def _launcher(self, launch: Launch, extents: dict[str, Extent]) -> Callable[[Sequence[int], Any], None]:
+        kernel = launch.kernel
+        assert isinstance(kernel, CudaKernel)
+        block = ArgumentBlock(kernel, launch.args, extents)
+        arguments = ctypes.create_string_buffer(block.template)
+        parameters = (ctypes.c_void_p * len(block.positions))(
+            *(ctypes.addressof(arguments) + position for position in block.positions)
+        )
+        head = self._function(kernel), *launch.grid, kernel.threads, 1, 1, launch.scratch_bytes
+
+        def launcher(addresses: Sequence[int], stream: Any) -> None:
+            block.write_addresses(arguments, addresses)  # the driver copies them before it returns
+            call(driver.cuLaunchKernel, *head, stream, ctypes.addressof(parameters), 0)
+
+        return launcher
+
+    def _function(self, kernel: CudaKernel) -> Any:
+        if kernel not in self._functions:
+            binary, attributes = assemble(kernel, self.target.arch), driver.CUfunction_attribute
+            with self._current():
+                module = call(driver.cuModuleLoadData, binary.cubin)
+                function = call(driver.cuModuleGetFunction, module, binary.entry.encode())
+                static = call(
+                    driver.cuFuncGetAttribute, attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function
+                )
+                # Without this, a launch may have only 48 KB.
+                most_dynamic = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                call(driver.cuFuncSetAttribute, function, most_dynamic, self.target.shared_bytes - static)
+            self._functions[kernel] = function
+        return self._functions[kernel]
+
+
+gpu_device = functools.cache(GpuDevice)
+_stream = functools.lru_cache(64)(driver.CUstream)

@@ -1,0 +1,1 @@
+"""Which plan of the candidates runs: the default, a tuned winner, or the next after a failed trial."""

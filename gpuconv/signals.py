@@ -1,0 +1,87 @@
+"""The 1-D operations, as the 2-D ones on views of height 1."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from gpuconv import conv, conv_transpose, pool
+from gpuconv.arrays.locate import adopt
+from gpuconv.describe.arguments import is_sequence
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+_ARRAYS = {"x", "w", "dy", "y", "residual", "indices", "out"}
+_SHAPES = {"x", "input_shape", "weight_shape"}
+_HEIGHT_PART = {"kernel_size": 1, "stride": 1, "dilation": 1, "padding": 0, "output_padding": 0}
+
+
+def lift(name: str, value: Any) -> Any:
+    """An argument of a 1-D operation, as the 2-D operation takes it."""
+    if value is None or isinstance(value, str):
+        return value
+    if name in _HEIGHT_PART:
+        if is_sequence(value) and len(value) == 1:
+            value = value[0]
+        if is_sequence(value) and name != "padding":
+            raise ValueError(f"{name} is {value!r}; it must be one int for a 1-D operation")
+        return _HEIGHT_PART[name], value
+    if name in _SHAPES and isinstance(value, tuple | list):
+        _expect_signal(name, tuple(value))
+        return *value[:-1], 1, value[-1]
+    if name in _ARRAYS:
+        _, array = adopt(name, value)
+        _expect_signal(name, tuple(array.shape))
+        return array[..., None, :]
+    return value
+
+
+def _expect_signal(name: str, shape: tuple[int, ...]) -> None:
+    if len(shape) not in (2, 3):
+        layout = "three dimensions, the taps last" if name.startswith("w") else "shape (N, C, L) or (C, L)"
+        raise ValueError(f"{name} has shape {shape}; a 1-D operation takes {layout}")
+
+
+def _lower(array: Any) -> Any:
+    return array if array is None or array.ndim == 1 else array[..., 0, :]
+
+
+def _one_dimensional(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    signature = inspect.signature(function)
+    names = tuple(signature.parameters)
+    title = function.__name__.replace("2d", "1d")
+
+    def operation(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > len(names):
+            signature.bind(*args)  # raises Python's own TypeError
+        lifted = {name: lift(name, value) for name, value in kwargs.items()}
+        try:
+            results: Any = function(*map(lift, names, args), **lifted)
+        except (TypeError, ValueError) as error:
+            error.add_note(
+                f"{title} runs as {function.__name__}: shapes and sizes above have a height added."
+            )
+            raise
+        first, *rest = map(_lower, results if isinstance(results, tuple) else (results,))
+        if kwargs.get("out") is not None:
+            first = kwargs["out"]
+        return (first, *rest) if rest else first
+
+    operation.__name__ = operation.__qualname__ = title
+    operation.__signature__ = signature  # type: ignore[attr-defined]
+    operation.__doc__ = (
+        f"`{function.__name__}` for signals (N, C, L) or (C, L). `padding` may be (left, right)."
+    )
+    return operation
+
+
+conv1d = _one_dimensional(conv.conv2d)
+conv1d_grad_input = _one_dimensional(conv.conv2d_grad_input)
+conv1d_grad_weight = _one_dimensional(conv.conv2d_grad_weight)
+conv1d_backward = _one_dimensional(conv.conv2d_backward)
+conv_transpose1d = _one_dimensional(conv_transpose.conv_transpose2d)
+conv_transpose1d_backward = _one_dimensional(conv_transpose.conv_transpose2d_backward)
+max_pool1d = _one_dimensional(pool.max_pool2d)
+max_pool1d_backward = _one_dimensional(pool.max_pool2d_backward)
+avg_pool1d = _one_dimensional(pool.avg_pool2d)
+avg_pool1d_backward = _one_dimensional(pool.avg_pool2d_backward)
