@@ -109,7 +109,7 @@ def _compare(symbol: str, builder: Any, is_float: bool, *operands: Any) -> Any:
     return (builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered)(symbol, *operands)
 
 
-for _name, *_instructions in (
+for _name, _on_floats, _on_integers in (
     ("add", "fadd", "add"),
     ("sub", "fsub", "sub"),
     ("mul", "fmul", "mul"),
@@ -121,7 +121,7 @@ for _name, *_instructions in (
     ("rshift", "", "ashr"),
 ):
     _operators = getattr(operator, f"__{_name}__"), getattr(operator, f"__i{_name}__")
-    _define(_operators, functools.partial(_arithmetic, *_instructions))
+    _define(_operators, functools.partial(_arithmetic, _on_floats, _on_integers))
 for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
     _define([getattr(operator, _name)], functools.partial(_compare, _symbol), gives_mask=True)
 for _operator in operator.neg, operator.invert:
@@ -240,3 +240,14 @@ def reinterpret(typing: Any, vector: Any) -> Any:
         return builder.bitcast(values[0], context.get_value_type(result))
 
     return result(vector), emit
+
+
+@intrinsic
+def divide(typing: Any, dividend: Any, divisor: Any) -> Any:
+    """`divmod` for scalars that are not negative, without Python's corrections for those that are."""
+    pair = types.UniTuple(types.int64, 2)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.make_tuple(builder, pair, [builder.udiv(*values), builder.urem(*values)])
+
+    return pair(types.int64, types.int64), emit

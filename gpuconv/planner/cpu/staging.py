@@ -1,0 +1,211 @@
+"""Ways to cut outputs into blocks and to stage a block's inputs, with their costs in cycles."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuconv.planner.plan import ceil_div, round_up
+from gpuconv.planner.targets import CpuTarget
+from gpuconv.problem import Conv
+from gpuconv_kernels.cpu.specs.staging import LINE_BYTES, SCRATCH_START, Blocking, Images, Lookahead, Staging
+from gpuconv_kernels.formats import Format
+from gpuconv_kernels.window import Axis
+
+CYCLES_PER_SECOND = 3e9
+FMAS_PER_CYCLE = 2
+MOST_POSITIONS = 4096  # in a block
+
+
+class Footprint(NamedTuple):
+    """How the inputs that one axis's taps read are spread over planes."""
+
+    origins: tuple[int, ...]
+    halo: int
+    stride: int
+    places: dict[int, tuple[int, int]]  # from a tap's input offset to its plane and its shift there
+
+
+def tap_offsets(window: Axis) -> list[int]:
+    return [tap * window.dilation - window.before for tap in range(window.taps)]
+
+
+def footprints(windows: Sequence[Axis]) -> list[Footprint]:
+    """Taps a whole stride apart sharing a plane with a halo, and, if that differs, each tap on its own."""
+    stride = windows[0].stride
+    offsets = sorted({offset for window in windows for offset in tap_offsets(window)}) or [0]
+    planes: dict[int, tuple[int, int]] = {}
+    places = {}
+    for offset in offsets:
+        plane, origin = planes.setdefault(offset % stride, (len(planes), offset))
+        places[offset] = plane, (offset - origin) // stride
+    halo = max(shift for _, shift in places.values())
+    shared = Footprint(tuple(origin for _, origin in planes.values()), halo, stride, places)
+    apart = Footprint(tuple(offsets), 0, stride, {offset: (plane, 0) for plane, offset in enumerate(offsets)})
+    return [shared, apart] if halo else [shared]
+
+
+def flattened(problem: Conv) -> Conv:
+    """The same problem with each plane as one row, if no window knows the difference."""
+    if any(
+        axis.taps > 1 or axis.stride > 1 or axis.before or axis.out != axis.size
+        for axis in (problem.rows, problem.cols)
+    ):
+        return problem
+    size = problem.rows.size * problem.cols.size
+    return problem._replace(rows=Axis(1, 1, 1, 1, 1, 0, 0), cols=Axis(size, size, 1, 1, 1, 0, 0))
+
+
+class Layout:
+    """One size of block and one way to stage it."""
+
+    def __init__(self, blocking: Blocking, rows: Footprint, cols: Footprint, lanes: int) -> None:
+        self.blocking, self.rows, self.cols, self.lanes = blocking, rows, cols, lanes
+        self.planes = len(rows.origins) * len(cols.origins)
+        self.pitch = blocking.cols + cols.halo
+        self.image_pitch = (blocking.rows + rows.halo) * self.pitch
+        self.plane_pitch = (
+            ceil_div(blocking.images * self.image_pitch, lanes) + 1 | 1
+        ) * lanes  # odd: spreads over the cache's sets
+        self.channel_pitch = self.planes * self.plane_pitch
+        self.blocks = ceil_div(blocking.N, blocking.images) * blocking.row_blocks * blocking.col_blocks
+        self.pixels = blocking.images * blocking.rows * blocking.cols
+        self.vectors = self._vectors(blocking.images, blocking.rows, blocking.cols)
+
+    def __str__(self) -> str:
+        images, rows, cols = self.blocking[3:6]
+        return (
+            f"blocks of {images}x{rows}x{cols} outputs staged in {self.planes} plane{'s' * (self.planes > 1)}"
+        )
+
+    def _vectors(self, images: int, rows: int, cols: int) -> int:
+        return ceil_div((images - 1) * self.image_pitch + (rows - 1) * self.pitch + cols, self.lanes)
+
+    def mean_vectors(self) -> float:
+        """Over all blocks, of which those at the edges are smaller."""
+        N, height, width, images, rows, cols = self.blocking[:6]
+        kinds = itertools.product(_cuts(N, images), _cuts(height, rows), _cuts(width, cols))
+        return (
+            sum(a * b * c * self._vectors(*size) for (a, b, c), size in (zip(*kind) for kind in kinds))
+            / self.blocks
+        )
+
+    def staging_cycles(self, channels: int) -> float:
+        blocking, vectors = self.blocking, ceil_div(self.pitch, self.lanes)
+        per_vector = {1: 2.0, 2: 3.0}.get(self.cols.stride, 1.2 * self.lanes)
+        rows = blocking.images * (blocking.rows + self.rows.halo) * self.planes
+        return rows * (20 + 10 * min(vectors, 3) + channels * vectors * per_vector)
+
+    def offsets(self, row_window: Axis, col_window: Axis) -> np.ndarray:
+        """Where each tap finds its input in a staged channel, in row-major order."""
+        rows, cols = (
+            np.array([footprint.places[offset] for offset in tap_offsets(window)], np.int64).reshape(-1, 2)
+            @ pitches
+            for footprint, window, pitches in (
+                (self.rows, row_window, (len(self.cols.origins) * self.plane_pitch, self.pitch)),
+                (self.cols, col_window, (self.plane_pitch, 1)),
+            )
+        )
+        return np.add.outer(rows, cols).ravel()
+
+    def staging(self, padding_mode: int) -> Staging:
+        origins = table(list(itertools.product(self.rows.origins, self.cols.origins)))
+        pitches = self.pitch, self.image_pitch, self.plane_pitch, self.channel_pitch
+        return Staging(
+            origins, self.planes, self.rows.stride, self.cols.stride, padding_mode, self.rows.halo, *pitches
+        )
+
+    def lookahead(
+        self, source: Images, format: Format, channels: int, tiles: int, target: CpuTarget
+    ) -> Lookahead:
+        """The lines that staging a block reads, spread over a number of tiles."""
+        blocking, line = self.blocking, LINE_BYTES // format.itemsize
+        rows = _read(self.rows, blocking.rows, source.height, blocking.row_blocks)
+        cols = _read(self.cols, blocking.cols, source.width, blocking.col_blocks)
+        cols = np.union1d(cols // line * line, cols[-1:])
+        if blocking.images * channels * len(rows) * len(cols) > 4 * target.l2_bytes // LINE_BYTES:
+            return Lookahead(b"", 0, 0)
+        plane = source.height * source.width
+        in_plane = np.add.outer(rows * source.width, cols).ravel()
+        in_plane = np.union1d(in_plane // line * line, in_plane[-1:])
+        starts = np.add.outer(np.arange(blocking.images) * source.channels, np.arange(channels)) * plane
+        lines = np.add.outer(starts, in_plane)
+        return Lookahead(table(lines), lines.size, ceil_div(lines.size, tiles))
+
+
+def _cuts(extent: int, size: int) -> list[tuple[int, int]]:
+    """How many blocks have which size."""
+    return [(count, size) for count, size in ((extent // size, size), (1, extent % size)) if size]
+
+
+def _read(footprint: Footprint, outputs: int, size: int, blocks: int) -> np.ndarray:
+    """The inputs that a block reads along an axis, from its corner."""
+    inputs = np.unique(
+        np.add.outer(footprint.origins, np.arange(outputs + footprint.halo) * footprint.stride)
+    )
+    return inputs if blocks > 1 else inputs[(inputs >= 0) & (inputs < size)]
+
+
+def _sizes(extent: int, most: int, step: int = 1) -> list[int]:
+    """Sizes that cut an extent about evenly, in multiples of a step; sparser as they grow."""
+    wanted = {*range(1, 9), *(int(8 * 1.25**power) for power in range(32))}
+    even = {
+        round_up(ceil_div(extent, ceil_div(extent, size * step)), step)
+        for size in wanted
+        if size * step <= most
+    }
+    return sorted({min(size, extent) for size in even})
+
+
+def _block_shapes(N: int, height: int, width: int, span: int) -> Iterator[tuple[int, int, int]]:
+    for images in _sizes(N, MOST_POSITIONS // (height * width))[1:]:
+        yield images, height, width
+    for rows in _sizes(height, MOST_POSITIONS // width):
+        yield 1, rows, width
+    if height == 1 or width > 4 * span:
+        for cols in _sizes(width, MOST_POSITIONS, span)[:: 1 if height == 1 else 3]:
+            if cols < width:
+                for rows in _sizes(height, MOST_POSITIONS // cols)[::2]:
+                    yield 1, rows, cols
+
+
+def layouts(
+    N: int, height: int, width: int, rows: Sequence[Axis], cols: Sequence[Axis], lanes: int, span: int
+) -> Iterator[Layout]:
+    """Layouts for a batch of outputs, whose inputs are those of all the given windows."""
+    choices = list(itertools.product(footprints(rows), footprints(cols)))
+    for shape in _block_shapes(N, height, width, span):
+        blocking = Blocking(N, height, width, *shape, ceil_div(height, shape[1]), ceil_div(width, shape[2]))
+        for row_footprint, col_footprint in choices:
+            yield Layout(blocking, row_footprint, col_footprint, lanes)
+
+
+def shares(extent: int, step: int) -> list[int]:
+    """The sizes of shares of channels, in multiples of a step, from the whole down by halves."""
+    steps = ceil_div(extent, step)
+    return sorted(
+        {ceil_div(steps, 1 << power) * step for power in range(steps.bit_length() + 1)}, reverse=True
+    )
+
+
+def elapsed(cycles: float, items: int, threads: int) -> float:
+    """The cycles until the last thread ends. Long items are charged for, as threads never keep quite in step."""
+    return cycles / items * (ceil_div(items, threads) + 0.05 * (threads > 1))
+
+
+def table(values: object) -> bytes:
+    return np.asarray(values).astype(np.int32).tobytes()
+
+
+class Scratch:
+    """Hands out offsets into a thread's scratch memory."""
+
+    def __init__(self, format: Format) -> None:
+        self.itemsize, self.nbytes = format.itemsize, SCRATCH_START
+
+    def take(self, *shape: int) -> int:
+        offset = self.nbytes
+        self.nbytes += round_up(math.prod(shape) * self.itemsize, LINE_BYTES)
+        return offset

@@ -1,0 +1,71 @@
+"""Blocks of outputs, and the layout in which their inputs are staged in a thread's scratch memory.
+
+A staged channel is one or more planes, each a padded and subsampled view of the input from its own origin.
+A plane is flat, so that the outputs of a block are consecutive positions and a tap is a constant offset:
+
+    position = image * image_pitch + row * pitch + col
+
+     cols  halo
+    . . . . x x    rows
+    . . . . x x
+    x x x x x x    halo     x: read by taps; a result computed there is dropped
+"""
+
+from typing import NamedTuple
+
+from gpuconv_kernels.spec import Buffer, Table
+
+LINE_BYTES = 64
+SCRATCH_START = 64  # the bytes before it are the runtime's header
+
+
+class Images(NamedTuple):
+    """An NCHW array."""
+
+    data: Buffer
+    channels: int
+    height: int
+    width: int
+
+
+class Blocking(NamedTuple):
+    """A batch of outputs, cut into blocks. A block of several images holds all their rows."""
+
+    N: int
+    height: int
+    width: int
+    images: int
+    rows: int
+    cols: int
+    row_blocks: int
+    col_blocks: int
+
+
+class Block(NamedTuple):
+    image: int
+    row: int
+    col: int
+    images: int
+    rows: int
+    cols: int
+
+
+class Staging(NamedTuple):
+    origins: Table  # int32 pairs: for each plane, the input row and column that output (0, 0) sees
+    planes: int
+    row_stride: int
+    col_stride: int
+    padding_mode: int
+    row_halo: int
+    pitch: int
+    image_pitch: int
+    plane_pitch: int  # leaves a vector of slack
+    channel_pitch: int
+
+
+class Lookahead(NamedTuple):
+    """The cache lines that the next block will read, to be asked for a few at a time between tiles."""
+
+    lines: Table  # int32 offsets from that block's corner
+    count: int
+    per_tile: int
