@@ -14,10 +14,11 @@ from numba.core.compiler_lock import global_compiler_lock
 from gpuconv.runtime.arguments import field_types, is_record
 from gpuconv.runtime.cpu.host import Processor
 from gpuconv_kernels.cpu.helpers import lower
-from gpuconv_kernels.spec import Buffer, CpuKernel, Float32, Int64, UInt32
+from gpuconv_kernels.spec import Buffer, CpuKernel, Float32, Int64, Table, UInt32
 
 _SCALARS: dict[Any, Any] = {
     Buffer: types.int64,
+    Table: types.int64,
     int: types.int64,
     Int64: types.int64,
     UInt32: types.uint32,

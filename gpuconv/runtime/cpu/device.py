@@ -16,7 +16,7 @@ from gpuconv.runtime.arguments import ArgumentBlock
 from gpuconv.runtime.cpu.crew import CREW
 from gpuconv.runtime.cpu.host import host_processor, host_target
 from gpuconv.runtime.cpu.loader import entry_address
-from gpuconv.runtime.device import Host, Program, lay_out
+from gpuconv.runtime.device import Device, Host, Program, lay_out
 from gpuconv_kernels.cpu.specs import crew as layout
 from gpuconv_kernels.spec import CpuKernel
 
@@ -43,7 +43,9 @@ class _Arena:
 _idle_arenas: collections.deque[_Arena] = collections.deque(maxlen=8)
 
 
-class CpuDevice:
+class CpuDevice(Device):
+    target: CpuTarget
+
     def __init__(self, target: CpuTarget) -> None:
         self.target = target
 
@@ -62,6 +64,7 @@ class _CpuProgram:
         most_items = max(launch.grid[0] for launch in plan.launches)
         self.threads = max(1, min(threads, most_items, int(plan.seconds / SECONDS_PER_THREAD)))
         self.lead = _lead()
+        self.plan = plan  # its tables are passed by address
 
         job = bytearray((1 + len(plan.launches)) * layout.ROW_BYTES)
         self.patches: list[tuple[int, int, int]] = []

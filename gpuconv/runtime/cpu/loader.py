@@ -55,4 +55,5 @@ def _linker() -> llvm.LLJIT:
 @functools.cache
 def _toolchain() -> str:
     compiler = hashlib.sha256(Path(__file__).with_name("compile.py").read_bytes()).hexdigest()
-    return f"numba {importlib.metadata.version('numba')} llvmlite {llvmlite.__version__} {compiler} {host_processor()}"
+    versions = f"numba {importlib.metadata.version('numba')} llvmlite {llvmlite.__version__}"
+    return f"{versions} {compiler} {host_processor()}"
