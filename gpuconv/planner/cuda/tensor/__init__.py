@@ -1,0 +1,1 @@
+"""The schedule of the forward pass and the input gradient on tensor cores."""

@@ -1,0 +1,126 @@
+"""A convolution as the tensor-core kernel sees it: one window over the source, and an order of its terms.
+
+Nothing here depends on the batch, so neither do a sample's bits.
+"""
+
+import math
+from typing import NamedTuple
+
+from gpuconv.planner.correlation import Correlation, Phase, as_correlation
+from gpuconv.planner.plan import Unsuitable, ceil_div, round_up
+from gpuconv.planner.targets import CudaTarget
+from gpuconv.problem import Conv
+from gpuconv_kernels.cuda.specs.tensor import DENSE, NO_TAP, STEP_BYTES, STEP_WORDS, PhaseTaps
+from gpuconv_kernels.formats import FLOAT32
+from gpuconv_kernels.window import Axis
+
+MOST_STEPS = 13  # of a round: it is unrolled, and split products are summed toward zero within it
+MOST_PHASES, MOST_POSITIONS = 16, 25
+MOST_TERMS = 1 << 15  # past this, one running sum would miss the error bounds
+
+
+class Layer(NamedTuple):
+    problem: Conv
+    correlation: Correlation
+    rows: Axis  # in a strided gradient, each output of this window is a pixel of every phase
+    cols: Axis
+    row_taps: PhaseTaps
+    col_taps: PhaseTaps
+    depth: int = 0  # the words of channels in one layer of the reduction
+    steps: int = 0  # of a round
+    rounds: int = 0  # of a layer
+
+    @property
+    def split(self) -> bool:
+        return self.problem.format == FLOAT32 and not self.problem.fast
+
+    @property
+    def phased(self) -> bool:
+        return (self.row_taps, self.col_taps) != (DENSE, DENSE)
+
+    @property
+    def live_phases(self) -> int:
+        """Those that meet a tap. The others are just the bias."""
+        return math.prod(sum(max(taps) != NO_TAP for taps in axis) for axis in (self.row_taps, self.col_taps))
+
+    @property
+    def taps(self) -> int:
+        return self.problem.rows.taps * self.problem.cols.taps
+
+    @property
+    def words(self) -> int:
+        """That one pixel's channels fill."""
+        return ceil_div(self.correlation.in_channels * self.problem.format.itemsize, 4)
+
+    @property
+    def layers(self) -> int:
+        return ceil_div(self.words, self.depth)
+
+    @property
+    def blocks(self) -> int:
+        """Of weights, in a layer."""
+        return self.taps * self.depth // STEP_WORDS if self.phased else self.steps * self.rounds
+
+
+def describe(problem: Conv, target: CudaTarget) -> Layer:
+    layer = windows(problem)
+    if layer.correlation.in_channels * layer.taps > MOST_TERMS:
+        raise Unsuitable(f"a sum has over {MOST_TERMS} terms")
+    step_bytes = STEP_BYTES * min(128, round_up(layer.correlation.out_channels, 8) * (1 + layer.split))
+    orders = [_ordered(layer, depth) for depth in _depths(layer)]
+    fitting = [each for each in orders if each.blocks * step_bytes <= target.shared_bytes // 4]
+    return min(fitting or orders[-1:], key=_order_cost)
+
+
+def windows(problem: Conv) -> Layer:
+    """The layer, with the order of its terms still to be chosen."""
+    rows, cols = problem.rows, problem.cols
+    if all((axis.taps, axis.stride, axis.before, axis.out) == (1, 1, 0, axis.size) for axis in (rows, cols)):
+        area = rows.size * cols.size
+        rows, cols = Axis(1, 1, 1, 1, 1, 0, 0), Axis(area, area, 1, 1, 1, 0, 0)
+        problem = problem._replace(rows=rows, cols=cols)
+    correlation = as_correlation(problem)
+    if problem.direction == "forward" or rows.stride == cols.stride == 1:
+        (row_phase,), (col_phase,) = correlation.row_phases, correlation.col_phases
+        return Layer(problem, correlation, row_phase.window, col_phase.window, DENSE, DENSE)
+
+    if rows.stride * cols.stride > MOST_PHASES:
+        raise Unsuitable(f"the stride has over {MOST_PHASES} phases")
+    rows, cols = (axis._replace(size=max(axis.size, axis.stride)) for axis in (rows, cols))
+    every = as_correlation(problem._replace(rows=rows, cols=cols))  # even if the image lacks some phases
+    (rows, row_taps), (cols, col_taps) = _merge(every.row_phases), _merge(every.col_phases)
+    if rows.taps * cols.taps > MOST_POSITIONS:
+        raise Unsuitable(f"the phases of the stride together span over {MOST_POSITIONS} inputs")
+    return Layer(problem, correlation, rows, cols, row_taps, col_taps)
+
+
+def _merge(phases: tuple[Phase, ...]) -> tuple[Axis, PhaseTaps]:
+    """One window that holds those of all the phases, and each phase's taps in it."""
+    taps_at = [
+        {i * window.dilation - window.before: first_tap + i * tap_step for i in range(window.taps)}
+        for window, first_tap, tap_step, *_ in phases
+    ]
+    offsets = sorted(set().union(*taps_at))
+    spacing = math.gcd(*(offset - offsets[0] for offset in offsets)) or 1
+    positions = range(offsets[0], offsets[-1] + 1, spacing)
+    window = phases[0].window._replace(taps=len(positions), dilation=spacing, before=-offsets[0])
+    return window, tuple(tuple(taps.get(position, NO_TAP) for position in positions) for taps in taps_at)
+
+
+def _depths(layer: Layer) -> list[int]:
+    """Deepest first. Only small filters go deeper than one step, to fill a round."""
+    whole_steps = [depth for depth in (32, 24, 16) if depth * layer.taps <= 6 * STEP_WORDS] + [STEP_WORDS]
+    if layer.phased:
+        return whole_steps
+    return whole_steps + [depth for depth in range(7, 0, -1) if depth in (4, 2, 1, layer.words)]
+
+
+def _ordered(layer: Layer, depth: int) -> Layer:
+    steps = ceil_div(depth * layer.rows.taps * layer.cols.taps, STEP_WORDS)
+    rounds = 1 if layer.phased else ceil_div(steps, MOST_STEPS)
+    return layer._replace(depth=depth, steps=ceil_div(steps, rounds), rounds=rounds)
+
+
+def _order_cost(layer: Layer) -> float:
+    """In steps. Each round drains the tensor cores, and lanes on different taps may share a bank."""
+    return layer.layers * layer.rounds * (layer.steps + 0.5) * (1.2 if layer.depth % 4 else 1)

@@ -1,0 +1,106 @@
+"""Asynchronous copies to shared memory, and a ring of stages that producers hand to consumers.
+
+The ring's barriers take the first RING_BYTES of shared memory. Each side keeps its own turn: a stage,
+and the parity of the lap that it is on.
+"""
+
+import functools
+from typing import Any
+
+from gpuconv_kernels.cuda.integers import as_int
+from gpuconv_kernels.cuda.memory import address, shared_memory
+from gpuconv_kernels.cuda.ptx import architecture, instruction
+from gpuconv_kernels.cuda.registers import select
+from gpuconv_kernels.cuda.toolchain import Value, device
+from gpuconv_kernels.formats import UINT8
+
+
+@functools.cache
+def copy_async(nbytes: int) -> Any:
+    """`copy(shared, global, valid)` starts copying 4, 8 or 16 aligned bytes, or zeros if not `valid`."""
+    level = "cg" if nbytes == 16 else "ca"  # only whole 16 bytes may bypass L1
+    copy = instruction(f"cp.async.{level}.shared.global [$0], [$1], {nbytes}, $2;", inputs="rlr")
+
+    @device
+    def copy_or_clear(target: Value, source: Value, valid: Value) -> None:
+        copy(target, source, select(valid, nbytes, 0))
+
+    return copy_or_clear
+
+
+wait_for_copies = instruction("cp.async.wait_all;")
+# Before a barrier, by each thread that wrote shared memory which wgmma or a bulk copy touches next.
+fence_async_proxy = instruction("fence.proxy.async.shared::cta;")
+# (number, threads): a barrier among some of a block's warps. Number 0 is the whole block's.
+group_barrier = instruction("bar.sync $0, $1;", inputs="nn")
+# A warpgroup's new count of registers per thread, on sm_90.
+release_registers = instruction("setmaxnreg.dec.sync.aligned.u32 $0;", inputs="n")
+claim_registers = instruction("setmaxnreg.inc.sync.aligned.u32 $0;", inputs="n")
+
+arrive = instruction("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [$0]; }", inputs="r")
+# One of the barrier's expected arrivals, made when this thread's `copy_async`s have landed.
+arrive_after_copies = instruction("cp.async.mbarrier.arrive.noinc.shared.b64 [$0];", inputs="r")
+_initialise = instruction("mbarrier.init.shared.b64 [$0], $1;", inputs="rr")
+_test_wait = instruction("mbarrier.test_wait.parity.shared.b64 $0, [$1], $2;", "b", "rr")
+_try_wait = instruction("mbarrier.try_wait.parity.shared.b64 $0, [$1], $2;", "b", "rr")
+_expect_bytes = instruction("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [$0], $1;", inputs="rr")
+_copy_bulk = instruction(
+    "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$1], $2, [$3];", inputs="rlrr"
+)
+
+
+@device
+def copy_bulk(target: Value, source: Value, nbytes: Value, barrier: Value) -> None:
+    """From sm_90 on, by one thread before it arrives: the barrier also waits for these bytes."""
+    _expect_bytes(barrier, nbytes)
+    _copy_bulk(target, source, nbytes, barrier)
+
+
+@device
+def _wait(barrier: Value, parity: Value) -> None:
+    while not (_try_wait(barrier, parity) if architecture() >= 90 else _test_wait(barrier, parity)):
+        pass
+
+
+@device
+def filled(stage: Value) -> Value:
+    """The barrier at which producers arrive when they have filled a stage."""
+    return address(shared_memory(UINT8)) + 16 * stage
+
+
+@device
+def emptied(stage: Value) -> Value:
+    """The barrier at which consumers arrive when they have finished with a stage."""
+    return filled(stage) + 8
+
+
+@device
+def open_ring(stages: Value, producer_arrivals: Value, consumer_arrivals: Value) -> None:
+    """By one thread, before a barrier of the whole block."""
+    for stage in range(stages):
+        _initialise(filled(stage), producer_arrivals)
+        _initialise(emptied(stage), consumer_arrivals)
+    if architecture() >= 90:
+        fence_async_proxy()
+
+
+@device
+def first_turn() -> Value:
+    return as_int(0), as_int(0)
+
+
+@device
+def next_turn(stage: Value, lap: Value, stages: Value) -> Value:
+    wraps = stage + 1 == stages
+    return select(wraps, 0, stage + 1), lap ^ wraps
+
+
+@device
+def wait_until_filled(stage: Value, lap: Value) -> None:
+    _wait(filled(stage), lap)
+
+
+@device
+def wait_until_emptied(stage: Value, lap: Value) -> None:
+    """On the first lap it returns at once: a new barrier counts as having completed an odd phase."""
+    _wait(emptied(stage), lap ^ 1)

@@ -1,0 +1,1 @@
+"""Convolution on tensor cores: the forward pass and the input gradient."""

@@ -1,0 +1,53 @@
+"""Where a tile's pixels lie, in the arrays and in a stage's halo."""
+
+from gpuconv_kernels.cuda.ptx import divide
+from gpuconv_kernels.cuda.specs.tensor import STEP_WORDS
+from gpuconv_kernels.cuda.toolchain import Value, device
+
+
+@device
+def locate_tile(work: Value, tile: Value, tile_pixels: Value) -> Value:
+    """A tile's first pixel, its column of packed weights, its group and its tile of that group's channels."""
+    pixel_tile, column = divide(tile, work.columns)
+    group, channel_tile = divide(work.first_column + column, work.channel_tiles)
+    return pixel_tile * tile_pixels, column, group, channel_tile
+
+
+@device
+def locate_pixel(pixels: Value, pixel: Value) -> Value:
+    """Its panel, and its row and column there."""
+    panel, rest = divide(pixel, pixels.panel)
+    row, col = divide(rest, pixels.width)
+    return panel, row, col
+
+
+@device
+def locate_panel(pixels: Value, panel: Value) -> Value:
+    """Its sample and its first column."""
+    sample, strip = divide(panel, pixels.strips)
+    return sample, strip * pixels.width.value
+
+
+@device
+def slot_of(halo: Value, place: Value, origin: Value) -> Value:
+    """Slots count from the tile's first pixel. Both places are (panel, row, column)."""
+    panels, rows, cols = place[0] - origin[0], place[1] - origin[1], place[2] - origin[2]
+    return panels * halo.panel_slots + rows * halo.row_slots + cols
+
+
+@device
+def term_slot(halo: Value, reduction: Value, step: Value, word: Value) -> Value:
+    """How far from a pixel's own slot a word of one of a stage's steps lies.
+
+    Words past the last tap have zero weights. They repeat a word of the same window, so that they bring
+    in no NaN that the output does not have already.
+    """
+    layer, step = divide(step, reduction.steps)
+    tap, plane = divide(min(step * STEP_WORDS + word, reduction.words - 1), reduction.depth)
+    r, s = divide(tap, reduction.filter_width)
+    row, row_band = divide(r, halo.rows.bands)
+    col, col_band = divide(s, halo.cols.bands)
+    plane += layer * reduction.depth.value
+    band = row_band * halo.cols.bands.value + col_band
+    shift = row * halo.rows.shift * halo.row_slots + col * halo.cols.shift + halo.lead
+    return plane * halo.plane_slots + band * halo.band_slots + shift
