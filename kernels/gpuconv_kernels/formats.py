@@ -23,5 +23,6 @@ FLOAT64 = Format("float64", 8)
 FLOATS = (FLOAT32, FLOAT64, FLOAT16, BFLOAT16)
 
 UINT8 = Format("uint8", 1)
+INT32 = Format("int32", 4)
 INT64 = Format("int64", 8)
 FORMATS = (*FLOATS, UINT8, INT64)

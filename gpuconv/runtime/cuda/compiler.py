@@ -48,11 +48,11 @@ def _target(arch: int) -> tuple:
 
 
 def _key(kernel: CudaKernel, arch: int, stage: str) -> str:
-    return cache.kernel_key(kernel, f"{stage} sm_{arch} {_toolchain()}")
+    return cache.kernel_key(kernel, f"{stage} sm_{arch} {toolchain()}")
 
 
 @functools.cache
-def _toolchain() -> str:
+def toolchain() -> str:
     from cuda.bindings import nvjitlink
 
     return f"numba-cuda {importlib.metadata.version('numba-cuda')} CUDA {nvjitlink.version()}"

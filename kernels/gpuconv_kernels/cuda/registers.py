@@ -22,16 +22,16 @@ from gpuconv_kernels.cuda.toolchain import (
     typeof_impl,
     types,
 )
-from gpuconv_kernels.formats import FLOAT64, FLOATS, INT64, Format
+from gpuconv_kernels.formats import FLOAT64, FLOATS, INT32, INT64, UINT8, Format
 
-INT32, UINT32, UINT16 = Format("int32", 4), Format("uint32", 4), Format("uint16", 2)
+UINT32, UINT16 = Format("uint32", 4), Format("uint16", 2)
 
 
 def value_type(format: Format) -> Any:
     """The type that a kernel computes with, for data stored in a format."""
     if format in FLOATS:
         return types.float64 if format == FLOAT64 else types.float32
-    return {INT64: LONG, UINT32: WORD, UINT16: WORD}.get(format, INT)
+    return {UINT8: INT, INT32: INT, INT64: LONG, UINT16: WORD, UINT32: WORD}[format]
 
 
 class FormatType(types.Dummy):

@@ -1,0 +1,5 @@
+from gpuconv.planner.plan import Unsuitable
+
+
+def depthwise(problem, target):
+    raise Unsuitable("not written")

@@ -1,0 +1,36 @@
+"""Rough rates of a GPU's ordinary units, for the cost models. They rank plans and promise nothing."""
+
+import math
+
+from gpuconv.planner.plan import Launch, Plan
+from gpuconv.planner.targets import CudaTarget
+from gpuconv.problem import Problem
+from gpuconv_kernels.formats import FLOAT64, Format
+
+LAUNCH_SECONDS = 2e-6
+ISSUE_WIDTH = 4  # the warp instructions that a multiprocessor starts in one clock
+
+
+def fma_slots(format: Format, target: CudaTarget) -> int:
+    """The issue slots that one warp's multiply-add takes up."""
+    float32_lanes, float64_lanes = {75: (64, 2), 80: (64, 32), 90: (128, 64), 100: (128, 64)}.get(
+        target.arch, (128, 2)
+    )
+    return 32 * ISSUE_WIDTH // (float64_lanes if format == FLOAT64 else float32_lanes)
+
+
+def operand_bytes(problem: Problem) -> int:
+    return sum(math.prod(shape) * format.itemsize for _, shape, format in problem.inputs + problem.outputs)
+
+
+def streaming_plan(
+    schedule: str,
+    reason: str,
+    problem: Problem,
+    target: CudaTarget,
+    launches: list[Launch],
+    workspace: dict[str, int] | None = None,
+) -> Plan:
+    """A plan that sums in one way only, and takes the time that its operands take to cross memory."""
+    seconds = len(launches) * LAUNCH_SECONDS + operand_bytes(problem) / target.memory_bytes_per_second
+    return Plan(schedule, reason, tuple(launches), seconds, summation=None, workspace=workspace or {})
