@@ -22,9 +22,9 @@ class NamedBarriers:
 
     def __init__(self, races: RaceDetector, blocks: int) -> None:
         self._races = races
-        self._arrived = np.zeros(blocks * NAMED_BARRIERS, np.int64)
-        self._expected = np.zeros_like(self._arrived)
-        self._clocks = np.zeros((self._arrived.size, *races.clocks.shape[1:]), np.int32)
+        self._arrived = np.zeros((blocks * NAMED_BARRIERS, races.warps), bool)
+        self._expected = np.zeros(len(self._arrived), np.int64)
+        self._clocks = np.zeros((len(self._arrived), *races.clocks.shape[1:]), np.int32)
         self._waiting_at = np.full(len(races.clocks), -1)
         self._released = np.zeros(len(races.clocks), bool)
 
@@ -38,11 +38,13 @@ class NamedBarriers:
             raise Fault("barriers are numbered 0 to 15, and count threads in multiples of 32")
         barriers = warps // self._races.warps * NAMED_BARRIERS + names
         expected = np.where(threads == self._races.warps * 32, _EVERY_THREAD, threads // 32)
-        if (clash := (self._arrived[barriers] > 0) & (self._expected[barriers] != expected)).any():
+        if (clash := self._arrived[barriers].any(axis=1) & (self._expected[barriers] != expected)).any():
             raise Fault("warps meet at one barrier with different thread counts", warps[clash][0] * 32)
         self._expected[barriers] = expected
-        np.add.at(self._arrived, barriers, 1)
-        if (excess := (self._arrived[barriers] > expected) & (expected != _EVERY_THREAD)).any():
+        if (again := self._arrived[barriers, warps % self._races.warps]).any():
+            raise Fault("the warp arrives again before the barrier has opened", warps[again][0] * 32)
+        self._arrived[barriers, warps % self._races.warps] = True
+        if (excess := (self._arrived[barriers].sum(axis=1) > expected) & (expected != _EVERY_THREAD)).any():
             raise Fault("more threads arrive than the barrier expects", warps[excess][0] * 32)
         np.maximum.at(self._clocks, barriers, self._races.release(warps))
         if wait:
@@ -50,19 +52,20 @@ class NamedBarriers:
 
     def open(self, alive: np.ndarray) -> None:
         """Opens the barriers that are full. A barrier for the whole block does not wait for exited warps."""
-        living = by_warp(alive).reshape(-1, self._races.warps)
-        everyone = living.sum(axis=1).repeat(NAMED_BARRIERS)
-        needed = np.where(self._expected == _EVERY_THREAD, everyone, self._expected)
-        full = (self._arrived > 0) & (self._arrived >= needed)
+        exited = ~by_warp(alive).reshape(-1, self._races.warps).repeat(NAMED_BARRIERS, axis=0)
+        everyone = self._expected == _EVERY_THREAD
+        excused = exited & ~self._arrived & everyone[:, None]
+        needed = np.where(everyone, self._races.warps, self._expected)
+        full = self._arrived.any(axis=1) & ((self._arrived | excused).sum(axis=1) == needed)
         if not full.any():
             return
         warps = np.flatnonzero((self._waiting_at >= 0) & full[self._waiting_at])
         clocks = self._clocks[self._waiting_at[warps]]
-        clocks[:, ORDERED, : self._races.warps][~living[warps // self._races.warps]] = self._races.now
+        clocks[:, ORDERED, : self._races.warps][excused[self._waiting_at[warps]]] = self._races.now
         self._races.acquire(warps, clocks)
         self._races.now += 1
         self._waiting_at[warps], self._released[warps] = -1, True
-        self._arrived[full], self._clocks[full] = 0, 0
+        self._arrived[full], self._clocks[full] = False, 0
 
     def leave(self, warps: np.ndarray) -> np.ndarray:
         """Which of these waiting warps may go on."""

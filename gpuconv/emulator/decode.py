@@ -56,18 +56,19 @@ def instruction(pattern: str, since: int = 0, until: int = 1000) -> Callable[[De
 
 
 @cache
-def _look_up(opcode: str) -> tuple[Form, dict[str, Any]]:
+def _look_up(opcode: str, arch: int) -> tuple[Definition, dict[str, Any]]:
+    reason = "unknown instruction"
     for form in _FORMS:
         if found := re.fullmatch(form.pattern, opcode):
-            return form, found.groupdict()
-    raise Fault("unknown instruction")
+            if form.since <= arch <= form.until:
+                return form.define, found.groupdict()
+            reason = f"sm_{arch} does not have this instruction"
+    raise Fault(reason)
 
 
 def decode(op: Instruction, arch: int) -> Step:
-    form, fields = _look_up(op.opcode)
-    if not form.since <= arch <= form.until:
-        raise Fault(f"sm_{arch} does not have this instruction")
-    return form.define(op, **fields)
+    define, fields = _look_up(op.opcode, arch)
+    return define(op, **fields)
 
 
 def bits_of(kind: str) -> str:

@@ -35,7 +35,9 @@ class FragmentHazards:
             raise Fault("no wgmma.fence precedes the first wgmma", int(early.argmax()) * 32)
         _forbid(warps, used, self._written, self._fences, "was written after the last wgmma.fence")
         self._forbid_sums_in_flight(warps, factors)
-        _forbid(warps, factors, self._displaced, self._finished, "was overwritten before the wait for its wgmma")
+        _forbid(
+            warps, factors, self._displaced, self._finished, "was overwritten before the wait for its wgmma"
+        )
         _note(warps, sums, self._as_sum, self._committed)
         _note(warps, factors, self._as_factor, self._committed)
 
@@ -65,7 +67,9 @@ def _note(warps: np.ndarray, registers: list[Register], table: Table, values: np
         table.update(zip(registers, np.where(warps, values, [table[r] for r in registers]), strict=True))
 
 
-def _forbid(warps: np.ndarray, registers: list[Register], table: Table, limit: np.ndarray, reason: str) -> None:
+def _forbid(
+    warps: np.ndarray, registers: list[Register], table: Table, limit: np.ndarray, reason: str
+) -> None:
     """Faults if a register's number has reached the limit in one of these warps."""
     if registers and (bad := warps & (np.array([table[r] for r in registers]) >= limit)).any():
         register, warp = np.argwhere(bad)[0]

@@ -24,7 +24,9 @@ def _row_addresses(descriptors: np.ndarray, tiles: np.ndarray, mn_major: bool) -
     """
     fields = descriptors.astype(np.int64)[:, None, None, None]
     start, leading, stride = ((fields >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
-    width, base_offset = _ROW_BYTES[fields >> 62 & 3], fields >> 49 & 7
+    width = _ROW_BYTES[fields >> 62 & 3]
+    if (fields >> 49 & 7).any():
+        raise Fault("the emulator does not support descriptors with a base offset")
     tile, half, row = tiles[:, :, None, None], np.arange(2)[:, None], np.arange(8)
     offset = tile * stride + half * leading
     if mn_major:
@@ -33,7 +35,7 @@ def _row_addresses(descriptors: np.ndarray, tiles: np.ndarray, mn_major: bool) -
     else:
         swizzled = tile * stride + half * 16
     address = start + np.where(width == 16, offset, swizzled) + row * width
-    return (address ^ ((address >> 7) - base_offset & width // 16 - 1) << 4).astype(np.uint64)
+    return (address ^ (address >> 7 & width // 16 - 1) << 4).astype(np.uint64)
 
 
 def _shared_operand(m: Machine, descriptors: np.ndarray, tiles: np.ndarray, mn_major: bool) -> np.ndarray:
