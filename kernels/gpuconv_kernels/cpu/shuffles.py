@@ -63,3 +63,17 @@ def sum_lanes(typing: Any, vector: Any) -> Any:
         return builder.extract_element(total, LANE_INDEX(0))
 
     return vector.element(vector), emit
+
+
+@intrinsic
+def largest_lane(typing: Any, vector: Any) -> Any:
+    """The largest of a vector of integers, or of floats among which is no NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        best, compare = values[0], builder.fcmp_ordered if vector.is_float else builder.icmp_signed
+        while half := best.type.count // 2:
+            low, high = (emit_shuffle(builder, best, best, range(i, i + half)) for i in (0, half))
+            best = builder.select(compare(">", low, high), low, high)
+        return builder.extract_element(best, LANE_INDEX(0))
+
+    return vector.element(vector), emit

@@ -1,0 +1,79 @@
+"""The adjoint of padding, and the slope of an activation."""
+
+from collections.abc import Callable
+
+from gpuconv_kernels.cpu.epilogue import activation_gradient
+from gpuconv_kernels.cpu.helpers import inline
+from gpuconv_kernels.cpu.memory import Pointer, load, load_first, pointer_to, store, store_first
+from gpuconv_kernels.cpu.rectangles import Rectangle, copy_out, rectangle_at
+from gpuconv_kernels.cpu.specs.elementwise import Fold, FoldArgs, Slope, SlopeArgs
+from gpuconv_kernels.cpu.vector import vector_of
+from gpuconv_kernels.window import source_index
+
+_source_index = inline(source_index)
+
+
+def make_fold(config: Fold) -> Callable:
+    lanes = config.lanes
+    data, cells = pointer_to(config.format, lanes), pointer_to(config.format.accumulator, lanes)
+
+    @inline
+    def add_side_padding(args: FoldArgs, sums: Pointer, row: Pointer, rows: int, area: Rectangle) -> None:
+        cols, count = args.cols, area.right - area.left
+        for first, last in (-cols.before, 0), (cols.size, cols.size + cols.after):
+            for column in range(first, last):
+                shown = _source_index(column, cols.size, args.padding_mode)
+                if area.left <= shown < area.right:
+                    for down in range(rows):
+                        sums[down * count + shown - area.left] += row[
+                            down * (cols.before + cols.size + cols.after) + column
+                        ]
+
+    def body(args: FoldArgs, item: int, scratch: int) -> None:
+        rows, cols, sums = args.rows, args.cols, cells(scratch)
+        plane, area = rectangle_at(args, item, rows.size, cols.size)
+        pitch, count = cols.before + cols.size + cols.after, area.right - area.left
+        origin = (
+            data(args.padded)
+            + (plane * (rows.before + rows.size + rows.after) + rows.before) * pitch
+            + cols.before
+        )
+        for row in range(area.top, area.bottom):
+            for index in range(0, count, lanes):
+                values = load_first(origin, row * pitch + area.left + index, count - index)
+                store(sums, (row - area.top) * count + index, values)
+        add_side_padding(args, sums, origin + area.top * pitch, area.bottom - area.top, area)
+        for first, last in (-rows.before, 0), (rows.size, rows.size + rows.after):
+            for row in range(first, last):
+                shown = _source_index(row, rows.size, args.padding_mode)
+                if area.top <= shown < area.bottom:
+                    own = sums + (shown - area.top) * count
+                    for index in range(0, count, lanes):
+                        store(
+                            own,
+                            index,
+                            load(own, index)
+                            + load_first(origin, row * pitch + area.left + index, count - index),
+                        )
+                    add_side_padding(args, own, origin + row * pitch, 1, area)
+        copy_out(sums, data(args.dx) + plane * rows.size * cols.size, cols.size, area)
+
+    return body
+
+
+def make_slope(config: Slope) -> Callable:
+    lanes = config.lanes
+    data, vector = pointer_to(config.format, lanes), vector_of(config.format, lanes)
+
+    def body(args: SlopeArgs, item: int, scratch: int) -> None:
+        end = min((item + 1) * args.item_count, args.count)
+        for index in range(item * args.item_count, end, lanes):
+            dy, y = (
+                load_first(data(args.dy), index, end - index),
+                load_first(data(args.y), index, end - index),
+            )
+            store_first(
+                data(args.dx), index, activation_gradient(args.activation, dy, y, vector(1)), end - index
+            )
+
+    return body

@@ -1,0 +1,260 @@
+"""Pooling with windows of any size, adaptive and global ones too: the vectors lie inside one window.
+
+The planes are the innermost loop, so that they share the work of finding a window. A gradient scatters.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gpuconv_kernels.cpu.helpers import inline
+from gpuconv_kernels.cpu.memory import (
+    Pointer,
+    first_lanes,
+    gather,
+    load,
+    load_first,
+    pointer_to,
+    store,
+    store_first,
+)
+from gpuconv_kernels.cpu.pool_tiles import beats
+from gpuconv_kernels.cpu.rectangles import Rectangle, copy_out, rectangle_at
+from gpuconv_kernels.cpu.sheets import fill, narrowed, numbered_lanes
+from gpuconv_kernels.cpu.shuffles import largest_lane
+from gpuconv_kernels.cpu.specs.pool import PoolKernel, WindowPoolArgs, Windows
+from gpuconv_kernels.cpu.sums import sum_rectangle
+from gpuconv_kernels.cpu.vector import INT32, Vector, any_lane, select, vector_of
+from gpuconv_kernels.formats import FLOAT64, INT64
+from gpuconv_kernels.window import Axis, adaptive_window, counted_taps
+
+_adaptive_window, _counted_taps = inline(adaptive_window), inline(counted_taps)
+
+
+class Span(NamedTuple):
+    """The taps of a window that are inside the plane, along one axis."""
+
+    first: int  # the input under the first of them
+    count: int
+    divisor: int  # this axis's factor
+
+
+@inline
+def _span(axis: Axis, output: int, windows: Windows) -> Span:
+    if windows.adaptive:
+        first, end = _adaptive_window(output, axis.size, axis.out)
+        return Span(first, end - first, end - first)
+    start = output * axis.stride - axis.before
+    skipped, end = max(0, -(start // axis.dilation)), min(axis.taps, -((start - axis.size) // axis.dilation))
+    return Span(
+        start + skipped * axis.dilation,
+        end - skipped,
+        _counted_taps(axis, output, windows.include_padding != 0),
+    )
+
+
+@inline
+def _outputs_over(axis: Axis, first: int, end: int, windows: Windows) -> tuple[int, int]:
+    """The range of the outputs whose windows reach into a range of inputs."""
+    if windows.adaptive:
+        return _adaptive_window(first, axis.out, axis.size)[0], _adaptive_window(
+            end - 1, axis.out, axis.size
+        )[1]
+    reach = (axis.taps - 1) * axis.dilation
+    return max(0, -((reach - axis.before - first) // axis.stride)), min(
+        axis.out, (end - 1 + axis.before) // axis.stride + 1
+    )
+
+
+@inline
+def _locate(args: WindowPoolArgs, item: int, height: int, width: int) -> tuple[int, int, Rectangle]:
+    run, area = rectangle_at(args, item, height, width)
+    return run * args.item_planes, min((run + 1) * args.item_planes, args.planes), area
+
+
+def make_average(config: PoolKernel) -> Callable:
+    data = pointer_to(config.format, config.lanes)
+
+    def body(args: WindowPoolArgs, item: int, scratch: int) -> None:
+        windows, rows, cols = args.windows, args.windows.rows, args.windows.cols
+        first, end, area = _locate(args, item, rows.out, cols.out)
+        for p in range(area.top, area.bottom):
+            down = _span(rows, p, windows)
+            for q in range(area.left, area.right):
+                along = _span(cols, q, windows)
+                x, y = (
+                    data(args.source) + down.first * cols.size + along.first,
+                    data(args.result) + p * cols.out + q,
+                )
+                divisor = windows.divisor if windows.divisor else down.divisor * along.divisor
+                for plane in range(first, end):
+                    total = sum_rectangle(
+                        x + plane * rows.size * cols.size, down.count, cols.size, along.count
+                    )
+                    y[plane * rows.out * cols.out] = total / divisor
+
+    return body
+
+
+def make_average_gradient(config: PoolKernel) -> Callable:
+    lanes = config.lanes
+    data, cells = pointer_to(config.format, lanes), pointer_to(config.format.accumulator, lanes)
+    vector = vector_of(config.format, lanes)
+
+    def body(args: WindowPoolArgs, item: int, scratch: int) -> None:
+        windows, rows, cols = args.windows, args.windows.rows, args.windows.cols
+        first, end, area = _locate(args, item, rows.size, cols.size)
+        width = area.right - area.left
+        size, sums = (area.bottom - area.top) * width, cells(scratch)
+        if (
+            rows.size == rows.out == cols.out == 1
+            and windows.divisor
+            and cols.taps - cols.before >= cols.size
+        ):
+            # One window holds the whole plane, so there is nothing to add up.
+            for plane in range(first, end):
+                share, dx = (
+                    vector(data(args.source)[plane] / windows.divisor),
+                    data(args.result) + plane * cols.size + area.left,
+                )
+                for index in range(0, width, lanes):
+                    store_first(dx, index, share, width - index)
+            return
+        fill(sums, (end - first) * size + lanes, vector(0))
+        top, bottom = _outputs_over(rows, area.top, area.bottom, windows)
+        left, right = _outputs_over(cols, area.left, area.right, windows)
+        for p in range(top, bottom):
+            down = _span(rows, p, windows)
+            for q in range(left, right):
+                along = _span(cols, q, windows)
+                divisor = windows.divisor if windows.divisor else down.divisor * along.divisor
+                start = max(along.first, area.left)
+                count = min(along.first + along.count, area.right) - start
+                for plane in range(first, end):
+                    share = vector(data(args.source)[(plane * rows.out + p) * cols.out + q] / divisor)
+                    for row in range(max(down.first, area.top), min(down.first + down.count, area.bottom)):
+                        own = sums + (plane - first) * size + (row - area.top) * width + start - area.left
+                        for index in range(0, count, lanes):
+                            total = load(own, index)
+                            store(own, index, select(first_lanes(count - index, own), total + share, total))
+        for plane in range(first, end):
+            copy_out(
+                sums + (plane - first) * size,
+                data(args.result) + plane * rows.size * cols.size,
+                cols.size,
+                area,
+            )
+
+    return body
+
+
+def make_maximum(config: PoolKernel) -> Callable:
+    lanes, records, offsets = config.lanes, config.indices is not None, config.indices == INT64
+    data, indices = pointer_to(config.format, lanes), pointer_to(config.indices or INT64)
+    vector, integers = vector_of(config.format, lanes), vector_of(INT32, lanes)
+
+    @inline
+    def find(x: Pointer, rows: Axis, cols: Axis, down: Span, along: Span) -> int:
+        """The offset of a window's choice in its plane. Each lane makes its own, and then they compete."""
+        start, steps = down.first * cols.size + along.first, numbered_lanes(x) * cols.dilation
+        best, choices = vector(-math.inf), integers(start)
+        for row in range(down.count):
+            for tap in range(0, along.count, lanes):
+                offset = start + row * rows.dilation * cols.size + tap * cols.dilation
+                inside = first_lanes(along.count - tap, x)
+                values = (
+                    load_first(x, offset, along.count - tap)
+                    if cols.dilation == 1
+                    else gather(x + offset, steps, inside)
+                )
+                wins = beats(values, best) & inside
+                best, choices = select(wins, values, best), select(wins, steps + offset, choices)
+        if any_lane(best != best):
+            return largest_lane(select(best != best, choices, -1))
+        return -largest_lane(select(best == largest_lane(best), -choices, 1 - 2**31))
+
+    def body(args: WindowPoolArgs, item: int, scratch: int) -> None:
+        windows, rows, cols = args.windows, args.windows.rows, args.windows.cols
+        first, end, area = _locate(args, item, rows.out, cols.out)
+        for p in range(area.top, area.bottom):
+            down = _span(rows, p, windows)
+            for q in range(area.left, area.right):
+                along = _span(cols, q, windows)
+                for plane in range(first, end):
+                    x, output = (
+                        data(args.source) + plane * rows.size * cols.size,
+                        (plane * rows.out + p) * cols.out + q,
+                    )
+                    choice = find(x, rows, cols, down, along)
+                    data(args.result)[output] = x[choice]
+                    if offsets:
+                        indices(args.indices)[output] = choice
+                    elif records:
+                        h, w = divmod(choice, cols.size)
+                        r, s = (
+                            (h + rows.before - p * rows.stride) // rows.dilation,
+                            (w + cols.before - q * cols.stride) // cols.dilation,
+                        )
+                        indices(args.indices)[output] = r * cols.taps + s
+
+    return body
+
+
+def make_maximum_gradient(config: PoolKernel) -> Callable:
+    assert config.indices is not None
+    lanes, offsets = config.lanes, config.indices == INT64
+    data, cells = pointer_to(config.format, lanes), pointer_to(config.format.accumulator, lanes)
+    indices, places = pointer_to(config.indices, lanes), pointer_to(INT32, lanes)
+    vector, integers, wide = (
+        vector_of(config.format, lanes),
+        vector_of(INT32, lanes),
+        vector_of(FLOAT64, lanes),
+    )
+
+    @inline
+    def split(numbers: Vector, base: int) -> tuple[Vector, Vector]:
+        """`divmod`, for numbers that are not negative."""
+        quotient = integers((wide(numbers) + 0.5) * (1 / base))
+        return quotient, numbers - quotient * base
+
+    @inline
+    def is_tap(reach: Vector, axis: Axis) -> Vector:
+        within = (reach >= 0) & (reach <= (axis.taps - 1) * axis.dilation)
+        return (
+            within
+            if axis.dilation == 1
+            else within & (split(select(within, reach, 0), axis.dilation)[1] == 0)
+        )
+
+    @inline
+    def place_of(chosen: Vector, p: int, q: Vector, rows: Axis, cols: Axis, area: Rectangle) -> Vector:
+        """Where each index points in the rectangle; -1 if outside it, or if not in its window."""
+        top, lefts = p * rows.stride - rows.before, q * cols.stride - cols.before
+        h, w = split(select(chosen < 0, 0, chosen), cols.size if offsets else cols.taps)
+        if not offsets:
+            h, w = h * rows.dilation + top, w * cols.dilation + lefts
+        owned = (h >= area.top) & (h < area.bottom) & (w >= area.left) & (w < area.right)
+        valid = owned & (chosen >= 0) & is_tap(h - top, rows) & is_tap(w - lefts, cols)
+        return select(valid, (h - area.top) * (area.right - area.left) + w - area.left, -1)
+
+    def body(args: WindowPoolArgs, item: int, scratch: int) -> None:
+        windows, rows, cols = args.windows, args.windows.rows, args.windows.cols
+        first, end, area = _locate(args, item, rows.size, cols.size)
+        targets, sums = (
+            places(scratch),
+            cells(scratch) + 2 * lanes,
+        )  # the cell before the sums takes what is ignored
+        top, bottom = _outputs_over(rows, area.top, area.bottom, windows)
+        left, right = _outputs_over(cols, area.left, area.right, windows)
+        for plane in range(first, end):
+            fill(sums - lanes, (area.bottom - area.top) * (area.right - area.left) + lanes, vector(0))
+            for p in range(top, bottom):
+                for q in range(left, right, lanes):
+                    output = (plane * rows.out + p) * cols.out + q
+                    chosen = narrowed(load_first(indices(args.indices), output, right - q))
+                    store(targets, 0, place_of(chosen, p, numbered_lanes(targets) + q, rows, cols, area))
+                    for number in range(min(lanes, right - q)):
+                        sums[targets[number]] += data(args.source)[output + number]
+            copy_out(sums, data(args.result) + plane * rows.size * cols.size, cols.size, area)
+
+    return body
