@@ -16,6 +16,8 @@ from gpuconv.planner.cpu.staging import (
     Scratch,
     elapsed,
     layouts,
+    lookahead,
+    odd_vectors,
     shares,
     table,
 )
@@ -54,11 +56,10 @@ class _Planner:
         self.kernel = _tile(problem, task.out_channels, target)
         self.span = self.kernel.vectors * self.kernel.lanes
         self.phases = list(itertools.product(task.row_phases, task.col_phases))
-        self.phase_taps = [rows.window.taps * cols.window.taps for rows, cols in self.phases]
-        self.taps, self.busy = sum(self.phase_taps), np.count_nonzero(self.phase_taps)
-        self.slots = min(int(self.busy) + 1, len(self.phases))  # the phases that meet no tap share one
+        self.phase_taps = np.array([rows.window.taps * cols.window.taps for rows, cols in self.phases])
+        self.taps, self.busy = int(self.phase_taps.sum()), int(np.count_nonzero(self.phase_taps))
         # The order of the sum follows from the chunk, so the chunk depends on nothing but the layer.
-        self.chunks = ceil_div(task.in_channels, max(1, _CHUNK_TERMS * int(self.busy) // max(1, self.taps)))
+        self.chunks = ceil_div(task.in_channels, max(1, _CHUNK_TERMS * self.busy // max(1, self.taps)))
         self.chunk = ceil_div(task.in_channels, self.chunks)
 
     def choices(self) -> Iterator[tuple[float, Layout, int]]:
@@ -73,18 +74,18 @@ class _Planner:
             tiles = panels * (vectors / kernel.vectors + 0.5)
             spill = max(0, self.chunk * layout.channel_pitch * itemsize / target.l2_bytes - 0.35)
             products = panels * kernel.rows * task.in_channels * self.taps * (vectors + 0.1) / FMAS_PER_CYCLE
-            compute = products * (1 + 0.3 * spill) + tiles * 40 * (self.chunks * self.busy + len(self.phases))
-            compute += (
-                2
-                * task.out_channels
-                * len(self.phases)
-                * (vectors + (layout.cols.halo > 0) * layout.blocking.rows)
+            compute = products * (1 + 0.3 * spill) + tiles * 30 * self.chunks * self.busy
+            runs = layout.blocking.images * (
+                layout.blocking.rows if layout.cols.halo or len(self.phases) > 1 else 1
+            )
+            compute += task.out_channels * (
+                3 * len(self.phases) * vectors + 4 * runs * len(task.row_phases) + 10
             )
             if weights * itemsize > target.l2_bytes / 4:
                 compute += weights / kernel.lanes
             staging = 300 + self.chunks * layout.staging_cycles(self.chunk) * (1 + spill)
             for share in sizes:
-                kept = share * self.slots * layout.vectors * target.vector_bytes * (self.chunks > 1)
+                kept = share * self.busy * layout.vectors * target.vector_bytes * (self.chunks > 1)
                 if kept <= _KEPT_SUMS_BYTES or share == kernel.rows:
                     count, blocks = ceil_div(task.out_channels, share), self.problem.groups * layout.blocks
                     cycles = blocks * (compute + count * staging)
@@ -101,12 +102,6 @@ class _Planner:
         channels = np.outer(np.arange(self.chunk), (self.task.weight_in_stride, layout.channel_pitch))
         return (channels[:, None] + taps).reshape(-1, 2)
 
-    def _tables(self, layout: Layout) -> tuple[bytes, bytes]:
-        taps = np.array(self.phase_taps)
-        steps = b"".join(table(self._steps(layout, *self.phases[index])) for index in np.flatnonzero(taps))
-        slots = np.where(taps > 0, np.cumsum(taps > 0) - 1, self.busy)
-        return steps, table(np.stack([(np.cumsum(taps) - taps) * self.chunk, taps, slots], axis=1))
-
     def plan(self, layout: Layout, share: int, cycles: float) -> Plan:
         problem, task, kernel, groups = self.problem, self.task, self.kernel, self.problem.groups
         source = Images(
@@ -116,16 +111,32 @@ class _Planner:
             task.col_phases[0].window.size,
         )
         result = Images(task.result, groups * task.out_channels, task.height, task.width)
-        tiles, tile_size = (
-            share // kernel.rows * ceil_div(layout.vectors, kernel.vectors),
-            kernel.rows * self.span,
+        blocking, down, across = layout.blocking, len(task.row_phases), len(task.col_phases)
+        tiles, is_busy = ceil_div(layout.vectors, kernel.vectors), self.phase_taps > 0
+        phase_pitch, sum_format = layout.vectors * kernel.lanes, problem.format.accumulator
+        output = Output(
+            result,
+            task.bias,
+            task.residual,
+            problem.activation,
+            down,
+            across,
+            table(np.where(is_busy, (np.cumsum(is_busy) - 1) * phase_pitch, -1)),
+            odd_vectors(self.busy * phase_pitch, kernel.lanes),
+            lookahead(
+                result,
+                problem.format,
+                blocking.images,
+                min(kernel.rows, task.out_channels),
+                np.arange(blocking.rows * down),
+                np.arange(blocking.cols * across),
+                tiles,
+            ),
         )
-        tile_pitch, sum_format = self.slots * tile_size * (self.chunks > 1), problem.format.accumulator
         scratch = Scratch(sum_format)
         scratch.take(self.chunk, layout.channel_pitch)
-        sums = scratch.take((tiles - 1) * tile_pitch + self.slots * tile_size + kernel.lanes)
-        interleaved = scratch.take(len(task.col_phases) * tile_size + kernel.lanes)
-        phase_counts = len(task.row_phases), len(task.col_phases)
+        sums = scratch.take(share if self.chunks > 1 else kernel.rows, output.channel_pitch)
+        zeros = scratch.take(phase_pitch + kernel.lanes)
 
         weights, launches, workspace = Buffer("w"), [], {}
         if problem.format != sum_format:
@@ -137,11 +148,14 @@ class _Planner:
         args = CorrelateArgs(
             source,
             weights,
-            Output(result, task.bias, task.residual, problem.activation, *phase_counts, interleaved),
-            layout.blocking,
+            output,
+            blocking,
             layout.staging(problem.padding_mode),
-            layout.lookahead(source, problem.format, self.chunk, tiles, self.target),
-            *self._tables(layout),
+            layout.lookahead(source, problem.format, self.chunk, share // kernel.rows * tiles),
+            b"".join(table(self._steps(layout, *self.phases[index])) for index in np.flatnonzero(is_busy)),
+            table(self.phase_taps[is_busy]),
+            self.busy,
+            phase_pitch,
             layout.blocks,
             task.in_channels,
             task.out_channels,
@@ -152,7 +166,8 @@ class _Planner:
             task.weight_out_stride,
             task.weight_in_stride,
             sums,
-            tile_pitch,
+            zeros,
+            1 if is_busy.all() else phase_pitch + kernel.lanes,
         )
         launches.append(Launch(kernel, args, (groups * layout.blocks * args.shares, 1, 1), scratch.nbytes))
         reason = (

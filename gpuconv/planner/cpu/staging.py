@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuconv.planner.plan import ceil_div, round_up
-from gpuconv.planner.targets import CpuTarget
 from gpuconv.problem import Conv
 from gpuconv_kernels.cpu.specs.staging import LINE_BYTES, SCRATCH_START, Blocking, Images, Lookahead, Staging
 from gpuconv_kernels.formats import Format
@@ -17,6 +16,7 @@ from gpuconv_kernels.window import Axis
 CYCLES_PER_SECOND = 3e9
 FMAS_PER_CYCLE = 2
 MOST_POSITIONS = 4096  # in a block
+_MOST_LINES = 1 << 16  # no cache could keep more until they are used
 
 
 class Footprint(NamedTuple):
@@ -66,9 +66,7 @@ class Layout:
         self.planes = len(rows.origins) * len(cols.origins)
         self.pitch = blocking.cols + cols.halo
         self.image_pitch = (blocking.rows + rows.halo) * self.pitch
-        self.plane_pitch = (
-            ceil_div(blocking.images * self.image_pitch, lanes) + 1 | 1
-        ) * lanes  # odd: spreads over the cache's sets
+        self.plane_pitch = odd_vectors(blocking.images * self.image_pitch, lanes)
         self.channel_pitch = self.planes * self.plane_pitch
         self.blocks = ceil_div(blocking.N, blocking.images) * blocking.row_blocks * blocking.col_blocks
         self.pixels = blocking.images * blocking.rows * blocking.cols
@@ -88,15 +86,18 @@ class Layout:
         N, height, width, images, rows, cols = self.blocking[:6]
         kinds = itertools.product(_cuts(N, images), _cuts(height, rows), _cuts(width, cols))
         return (
-            sum(a * b * c * self._vectors(*size) for (a, b, c), size in (zip(*kind) for kind in kinds))
+            sum(
+                a * b * c * self._vectors(*size)
+                for (a, b, c), size in (zip(*kind, strict=True) for kind in kinds)
+            )
             / self.blocks
         )
 
     def staging_cycles(self, channels: int) -> float:
         blocking, vectors = self.blocking, ceil_div(self.pitch, self.lanes)
-        per_vector = {1: 2.0, 2: 3.0}.get(self.cols.stride, 1.2 * self.lanes)
-        rows = blocking.images * (blocking.rows + self.rows.halo) * self.planes
-        return rows * (20 + 10 * min(vectors, 3) + channels * vectors * per_vector)
+        per_vector = {1: 2.8, 2: 4.0}.get(self.cols.stride, 1.2 * self.lanes)
+        rows = blocking.rows + self.rows.halo
+        return blocking.images * self.planes * (100 + channels * (4 + rows * (1 + vectors * per_vector)))
 
     def offsets(self, row_window: Axis, col_window: Axis) -> np.ndarray:
         """Where each tap finds its input in a staged channel, in row-major order."""
@@ -117,22 +118,32 @@ class Layout:
             origins, self.planes, self.rows.stride, self.cols.stride, padding_mode, self.rows.halo, *pitches
         )
 
-    def lookahead(
-        self, source: Images, format: Format, channels: int, tiles: int, target: CpuTarget
-    ) -> Lookahead:
-        """The lines that staging a block reads, spread over a number of tiles."""
-        blocking, line = self.blocking, LINE_BYTES // format.itemsize
+    def lookahead(self, source: Images, format: Format, channels: int, tiles: int) -> Lookahead:
+        """The lines that staging a block reads."""
+        blocking = self.blocking
         rows = _read(self.rows, blocking.rows, source.height, blocking.row_blocks)
         cols = _read(self.cols, blocking.cols, source.width, blocking.col_blocks)
-        cols = np.union1d(cols // line * line, cols[-1:])
-        if blocking.images * channels * len(rows) * len(cols) > 4 * target.l2_bytes // LINE_BYTES:
-            return Lookahead(b"", 0, 0)
-        plane = source.height * source.width
-        in_plane = np.add.outer(rows * source.width, cols).ravel()
-        in_plane = np.union1d(in_plane // line * line, in_plane[-1:])
-        starts = np.add.outer(np.arange(blocking.images) * source.channels, np.arange(channels)) * plane
-        lines = np.add.outer(starts, in_plane)
-        return Lookahead(table(lines), lines.size, ceil_div(lines.size, tiles))
+        return lookahead(source, format, blocking.images, channels, rows, cols, tiles)
+
+
+def lookahead(
+    array: Images, format: Format, images: int, channels: int, rows: np.ndarray, cols: np.ndarray, tiles: int
+) -> Lookahead:
+    """The lines that hold a part of an array, spread over a number of tiles."""
+    line = LINE_BYTES // format.itemsize
+    cols = np.append(np.unique(cols // line) * line, cols[-1:])
+    if images * channels * len(rows) * len(cols) > _MOST_LINES:
+        return Lookahead(b"", 0, 0)
+    in_plane = np.add.outer(rows * array.width, cols).ravel()
+    in_plane = np.append(np.unique(in_plane // line) * line, in_plane[-1:])
+    planes = np.add.outer(np.arange(images) * array.channels, np.arange(channels))
+    lines = np.add.outer(planes * (array.height * array.width), in_plane)
+    return Lookahead(table(lines), lines.size, ceil_div(lines.size, tiles))
+
+
+def odd_vectors(count: int, lanes: int) -> int:
+    """Room for some elements and a vector of slack. An odd pitch spreads rows over the cache's sets."""
+    return (ceil_div(count, lanes) + 1 | 1) * lanes
 
 
 def _cuts(extent: int, size: int) -> list[tuple[int, int]]:

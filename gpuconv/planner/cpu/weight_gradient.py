@@ -5,6 +5,7 @@ nominal number of threads. Only the shares of channels follow the real number.
 """
 
 import heapq
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,10 +19,11 @@ from gpuconv.planner.cpu.staging import (
     Layout,
     Scratch,
     elapsed,
-    footprints,
     layouts,
+    lookahead,
     shares,
     table,
+    tap_offsets,
 )
 from gpuconv.planner.plan import Launch, Plan, ceil_div, round_up
 from gpuconv.planner.targets import CpuTarget
@@ -31,13 +33,13 @@ from gpuconv_kernels.cpu.specs.staging import Images
 from gpuconv_kernels.spec import NULL, Buffer
 from gpuconv_kernels.window import ZEROS, Axis
 
-_TILE_ROWS = 6
 _NOMINAL_THREADS = 4
 _MOST_SPLITS = 64
-_SPLIT_STEPS = 1024  # a split this long repays writing and adding its sums
+_SPLIT_PIXELS = 1024  # a split this long repays writing and adding its sums
 _SPLIT_BYTES = 4 << 20
 _MOST_SPLIT_BLOCKS = 4096  # which keeps the error of adding their sums under 1.5e-6
 _MOST_SCRATCH_BYTES = 3 << 20
+_MOST_KINDS = 64
 _CANDIDATES = 3
 
 
@@ -58,12 +60,15 @@ def weight_gradient(problem: Conv, target: CpuTarget) -> Iterator[Plan]:
         yield planner.plan(choice)
 
 
-def _panel_filters(kernel: WeightGradient) -> int:
-    return kernel.vectors * (1 if kernel.pixel_lanes else kernel.lanes)
-
-
-def _steps(kernel: WeightGradient, layout: Layout) -> int:
-    return layout.vectors if kernel.pixel_lanes else layout.pixels
+def _inside(axis: Axis) -> list[tuple[int, int]]:
+    """For each tap, the first output at which it reads the image, and the end of those."""
+    return [
+        (
+            min(max(ceil_div(-offset, axis.stride), 0), axis.out),
+            min(max(ceil_div(axis.size - offset, axis.stride), 0), axis.out),
+        )
+        for offset in tap_offsets(axis)
+    ]
 
 
 class _Planner:
@@ -74,59 +79,92 @@ class _Planner:
         self.itemsize = problem.format.accumulator.itemsize
         self.lanes = target.vector_bytes // self.itemsize
         self.weights = math.prod(problem.w_shape)
+        self.spans = _inside(problem.rows), _inside(problem.cols)
+        inside = math.prod(sum(end - first for first, end in axis) for axis in self.spans)
+        self.inside = inside / (self.taps * problem.rows.out * problem.cols.out)
+
+    def _kernel(self, pixel_lanes: bool) -> WeightGradient:
+        registers = self.target.vector_registers
+        rows = 4 if registers < 32 else 6 if pixel_lanes else 8
+        return WeightGradient(
+            self.problem.format, self.lanes, rows, (registers - 1) // (rows + 1), pixel_lanes
+        )
 
     def orders(self) -> Iterator[_Choice]:
-        problem, vectors = self.problem, (self.target.vector_registers - 2) // (_TILE_ROWS + 1)
-        forms = (False, True) if 3 * self.lanes > self.K else (False,)
-        kernels = [WeightGradient(problem.format, self.lanes, _TILE_ROWS, vectors, form) for form in forms]
+        problem, by_filters, by_pixels = self.problem, self._kernel(False), self._kernel(True)
         grid = problem.N, problem.rows.out, problem.cols.out
         for layout in layouts(*grid, [problem.rows], [problem.cols], self.lanes, 3 * self.lanes):
-            for kernel in kernels:
-                yield from self.with_shares(kernel, layout, _NOMINAL_THREADS)
+            yield from self.with_shares(by_filters, layout, _NOMINAL_THREADS)
+            if 3 * self.lanes > self.K and _shortest_run(layout) >= self.lanes:
+                yield from self.with_shares(by_pixels, layout, _NOMINAL_THREADS)
 
-    def _split_blocks(self, kernel: WeightGradient, layout: Layout) -> int:
-        repaid = layout.blocks * layout.pixels // _SPLIT_STEPS
+    def _split_blocks(self, layout: Layout) -> int:
+        repaid = layout.blocks * layout.pixels // _SPLIT_PIXELS
         wanted = ceil_div(_MOST_SPLITS, self.problem.groups)
         splits = max(1, min(wanted, repaid, _SPLIT_BYTES // (self.weights * self.itemsize)))
         return min(ceil_div(layout.blocks, 1 << splits.bit_length() - 1), _MOST_SPLIT_BLOCKS)
 
-    def with_shares(self, kernel: WeightGradient, layout: Layout, threads: int) -> Iterator[_Choice]:
-        target, panel, split_blocks = self.target, _panel_filters(kernel), self._split_blocks(kernel, layout)
-        splits, groups = ceil_div(layout.blocks, split_blocks), self.problem.groups
-        columns = self.K if kernel.pixel_lanes else ceil_div(self.K, self.lanes)
-        panels = ceil_div(self.K, panel)
-        steps = (
-            layout.mean_vectors() if kernel.pixel_lanes else math.prod(layout.blocking[:3]) / layout.blocks
+    def _kinds(self, kernel: WeightGradient) -> int:
+        """Tiles of one tap each can skip the zero padding, if there are channels enough to fill them."""
+        can_skip = self.problem.padding_mode == ZEROS and not kernel.pixel_lanes and self.taps <= _MOST_KINDS
+        work = round_up(self.C, kernel.rows) / self.C * self.inside + 32 / (self.C * self.K)
+        return self.taps if can_skip and work < 0.98 else 1
+
+    def _tiles(self, kernel: WeightGradient, channels: int) -> int:
+        kinds = self._kinds(kernel)
+        return ceil_div(channels * self.taps, kernel.rows * kinds) * kinds
+
+    def _panel(self, kernel: WeightGradient) -> int:
+        """The filters of a panel, such that the last is not left with a single vector."""
+        columns = ceil_div(self.K, kernel.vector_filters)
+        return (
+            ceil_div(columns, ceil_div(columns, kernel.vectors)) * kernel.vector_filters
+            if columns < 6
+            else kernel.vectors * kernel.vector_filters
         )
+
+    def with_shares(self, kernel: WeightGradient, layout: Layout, threads: int) -> Iterator[_Choice]:
+        target, panel, split_blocks = self.target, self._panel(kernel), self._split_blocks(layout)
+        splits, groups, kinds = (
+            ceil_div(layout.blocks, split_blocks),
+            self.problem.groups,
+            self._kinds(kernel),
+        )
+        columns, panels = ceil_div(self.K, kernel.vector_filters), ceil_div(self.K, panel)
+        filled = math.prod(layout.blocking[:3]) / (layout.blocks * layout.pixels)
+        runs, run = _runs(kernel, layout)
+        steps = _steps(kernel, layout) * filled * (self.inside if kinds > 1 else 1)
         panel_bytes = _steps(kernel, layout) * kernel.vectors * target.vector_bytes
-        if kernel.pixel_lanes:
-            stage_dy = panels * layout.staging_cycles(panel) / layout.planes
-        else:
-            runs = layout.blocking.images * (1 if layout.blocking.col_blocks == 1 else layout.blocking.rows)
-            stage_dy = 6 * columns * runs * round_up(layout.pixels // runs, self.lanes)
+        stage_dy = (
+            columns
+            * runs
+            * filled
+            * (3 * ceil_div(run, self.lanes) + 3 if kernel.pixel_lanes else 6 * round_up(run, self.lanes))
+        )
         # A narrow tile waits for its loads.
-        step_cycles = _TILE_ROWS * (columns + 0.5 * (columns % kernel.vectors == 1)) / FMAS_PER_CYCLE
-        step_cycles *= 1 + 0.05 * (panel_bytes > target.l1_bytes / 2 and kernel.pixel_lanes)
-        for c_share in shares(self.C, 1):
-            c_shares, tiles = ceil_div(self.C, c_share), ceil_div(c_share * self.taps + 1, _TILE_ROWS)
+        step_cycles = kernel.rows * (columns + 0.3 * (columns % kernel.vectors == 1)) / FMAS_PER_CYCLE
+        step_cycles *= 1 + 0.1 * (panel_bytes > target.l1_bytes / 2 and kernel.pixel_lanes)
+        for c_share in shares(
+            self.C, kernel.rows if kinds > 1 or (4 * kernel.rows < self.C and self.taps <= _MOST_KINDS) else 1
+        ):
+            c_share = min(c_share, self.C)
+            c_shares, tiles = ceil_div(self.C, c_share), self._tiles(kernel, c_share)
             staged_bytes = c_share * layout.channel_pitch * self.itemsize
-            if staged_bytes > _MOST_SCRATCH_BYTES / 2 and c_share > 1:
-                continue
             compute = c_shares * (tiles * (steps * step_cycles + 60 * panels) + stage_dy)
-            for k_share in shares(self.K, panel):
+            for k_share in shares(self.K, kernel.vector_filters):
+                if k_share < min(panel, self.K):
+                    break
                 k_shares = ceil_div(self.K, k_share)
-                sums_bytes = tiles * _TILE_ROWS * kernel.vectors * target.vector_bytes
-                sums_bytes *= k_share // panel if split_blocks > 1 else 1
-                if sums_bytes > _MOST_SCRATCH_BYTES / 2 and (c_share > 1 or k_share > panel):
-                    continue
+                sums_bytes = tiles * kernel.rows * kernel.vectors * target.vector_bytes
+                sums_bytes *= ceil_div(k_share, panel) if split_blocks > 1 else 1
                 spill = max(0, (2 * staged_bytes + 2 * panel_bytes + sums_bytes) / target.l2_bytes - 0.8)
-                block = compute * (1 + 0.05 * spill) + k_shares * c_shares * (
-                    300 + layout.staging_cycles(c_share) * (1 + spill)
-                )
+                staging = 300 + steps * kinds + layout.staging_cycles(c_share) * (1 + spill)
+                block = compute * (1 + 0.05 * spill) + k_shares * c_shares * staging
                 cycles = groups * (layout.blocks * block + splits * columns * self.C * self.taps * 8)
+                cycles *= max(1, (staged_bytes + panel_bytes + sums_bytes) / _MOST_SCRATCH_BYTES) ** 2
                 items = splits * groups * c_shares * k_shares
                 yield _Choice(elapsed(cycles, items, threads), kernel, layout, split_blocks, c_share, k_share)
-                if items >= 8 * threads:
+                if items >= 8 * threads and not spill:
                     break
             if (
                 splits * groups * c_shares >= 8 * threads
@@ -134,33 +172,22 @@ class _Planner:
             ):
                 break
 
-    def _step_table(self, kernel: WeightGradient, layout: Layout, cols: int) -> bytes:
-        if kernel.pixel_lanes:
-            return table(np.arange(layout.vectors).repeat(2) * self.lanes)
-        images, rows = np.arange(layout.blocking.images), np.arange(layout.blocking.rows)
-        row_starts = np.add.outer(images * layout.image_pitch, rows * layout.pitch)
-        in_x = np.add.outer(row_starts, np.arange(cols)).ravel()
-        return table(np.stack([in_x, np.arange(in_x.size) * kernel.vectors * self.lanes], axis=1))
-
     def plan(self, choice: _Choice) -> Plan:
         problem, (cycles, kernel, layout, split_blocks, c_share, k_share) = self.problem, choice
-        rows, cols, blocking, panel = problem.rows, problem.cols, layout.blocking, _panel_filters(kernel)
+        rows, cols, blocking, panel = problem.rows, problem.cols, layout.blocking, self._panel(kernel)
         x = Images(Buffer("x"), problem.C, rows.size, cols.size)
         dy = Images(Buffer("dy"), problem.K, rows.out, cols.out)
-        (plain,) = footprints([Axis(1, 1, 1, 1, 1, 0, 0)])
-        dy_layout = Layout(blocking, plain, plain, self.lanes)
-        dy_staging = dy_layout.staging(ZEROS)._replace(
-            pitch=layout.pitch,
-            image_pitch=layout.image_pitch,
-            plane_pitch=layout.plane_pitch,
-            channel_pitch=layout.plane_pitch,
+        kinds, tiles, span = self._kinds(kernel), self._tiles(kernel, c_share), kernel.vectors * self.lanes
+        windows = list(itertools.product(*self.spans)) if kinds > 1 else [(0, rows.out, 0, cols.out)]
+        steps, panels, sums_pitch = (
+            _steps(kernel, layout),
+            ceil_div(k_share, panel),
+            (1 + tiles * kernel.rows) * span,
         )
-        tiles, span = ceil_div(c_share * self.taps + 1, _TILE_ROWS), kernel.vectors * self.lanes
         scratch = Scratch(problem.format.accumulator)
-        scratch.take(c_share * layout.channel_pitch + layout.plane_pitch)
-        panel_offset = scratch.take(panel, layout.plane_pitch if kernel.pixel_lanes else layout.pixels)
-        sums = scratch.take(k_share // panel if split_blocks > 1 else 1, tiles, _TILE_ROWS, span)
-        terms = np.add.outer(np.arange(c_share) * layout.channel_pitch, layout.offsets(rows, cols))
+        scratch.take(c_share, layout.channel_pitch)
+        panel_offset, step_lists = scratch.take(steps, span), scratch.take(kinds, 1 + 2 * steps)
+        sums = scratch.take(panels if split_blocks > 1 else 1, sums_pitch)
 
         splits = ceil_div(layout.blocks, split_blocks)
         results = {"dw": (0, self.weights)} | ({"dbias": (self.weights, problem.K)} if problem.bias else {})
@@ -174,20 +201,37 @@ class _Planner:
                 last_launches.append(
                     add_parts(adder, sums_of[name], Buffer(name), count, splits, split_pitch)
                 )
+        dw, filters = Images(sums_of["dw"], problem.K, 1, self.C * self.taps), min(panel, self.K)
         args = WeightGradientArgs(
             x,
             dy,
-            sums_of["dw"],
+            dw.data,
             sums_of.get("dbias", NULL),
             split_pitch,
             blocking,
             layout.staging(problem.padding_mode),
-            dy_staging,
-            layout.lookahead(x, problem.format, c_share, tiles * k_share // panel, self.target),
-            dy_layout.lookahead(dy, problem.format, min(panel, self.K), tiles, self.target),
-            table(np.append(c_share * layout.channel_pitch, terms)),
-            self._step_table(kernel, layout, blocking.cols),
-            self._step_table(kernel, layout, blocking.width % blocking.cols),
+            layout.lookahead(x, problem.format, c_share, tiles * panels),
+            lookahead(
+                dy,
+                problem.format,
+                blocking.images,
+                filters,
+                np.arange(blocking.rows),
+                np.arange(blocking.cols),
+                tiles,
+            ),
+            lookahead(
+                dw,
+                problem.format.accumulator,
+                1,
+                filters,
+                np.arange(1),
+                np.arange(c_share * self.taps),
+                tiles,
+            ),
+            table(np.add.outer(np.arange(c_share) * layout.channel_pitch, layout.offsets(rows, cols))),
+            kinds,
+            table(windows),
             layout.blocks,
             split_blocks,
             problem.groups,
@@ -198,17 +242,40 @@ class _Planner:
             ceil_div(self.C, c_share),
             k_share,
             ceil_div(self.K, k_share),
+            panel,
             panel_offset,
+            step_lists,
+            1 + 2 * steps,
             sums,
+            sums_pitch * (split_blocks > 1),
         )
         launch = Launch(
             kernel, args, (splits * problem.groups * args.c_shares * args.k_shares, 1, 1), scratch.nbytes
         )
         reason = (
-            f"tiles of {_TILE_ROWS} weights x {panel} filters with lanes over {'pixels' if kernel.pixel_lanes else 'filters'}; "
+            f"tiles of {kernel.rows} weights x {panel} filters with lanes over {'pixels' if kernel.pixel_lanes else 'filters'}; "
             f"{layout}, for {c_share} channels x {k_share} filters at a time, summed in {splits} part{'s' * (splits > 1)}"
         )
         seconds = cycles * self.target.threads / CYCLES_PER_SECOND
         return Plan(
             "dense", reason, (launch, *last_launches), seconds, (kernel, blocking, split_blocks), workspace
         )
+
+
+def _runs(kernel: WeightGradient, layout: Layout) -> tuple[int, int]:
+    """The number and the length of the runs in which a block's dy is staged."""
+    images, rows, cols = layout.blocking[3:6]
+    is_contiguous = (layout.pitch if kernel.pixel_lanes else cols) == cols == layout.blocking.width
+    return (images, rows * cols) if is_contiguous else (images * rows, cols)
+
+
+def _steps(kernel: WeightGradient, layout: Layout) -> int:
+    runs, run = _runs(kernel, layout)
+    return runs * ceil_div(run, kernel.lanes if kernel.pixel_lanes else 1)
+
+
+def _shortest_run(layout: Layout) -> int:
+    """With lanes over pixels, in the last block."""
+    blocking = layout.blocking
+    rows, cols = (blocking.height - 1) % blocking.rows + 1, (blocking.width - 1) % blocking.cols + 1
+    return rows * cols if layout.pitch == blocking.cols == blocking.width else cols

@@ -194,6 +194,21 @@ def first_lanes(typing: Any, count: Any, like: Any) -> Any:
 
 
 @intrinsic
+def lanes_within(typing: Any, first: Any, size: Any, like: Any) -> Any:
+    """The mask of the lanes for which 0 <= first + lane < size. Both numbers fit in 32 bits."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start, end = (
+            emit_splat(builder, builder.trunc(value, LANE_INDEX), like.lanes) for value in values[:2]
+        )
+        return builder.icmp_unsigned(
+            "<", builder.add(start, ir.Constant(start.type, list(range(like.lanes)))), end
+        )
+
+    return VectorType(types.boolean, like.lanes)(types.int64, types.int64, like), emit
+
+
+@intrinsic
 def lanes_of(typing: Any, like: Any) -> Any:
     """The lanes of a vector or pointer."""
     return types.intp(like), lambda *_: cgutils.intp_t(like.lanes)

@@ -1,7 +1,4 @@
-"""Copies the inputs of a block into scratch memory, padded and in the accumulator's format.
-
-The channel loop is innermost, so that the work of finding edges is shared by all channels.
-"""
+"""Copies the inputs of a block into scratch memory, padded and in the accumulator's format."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,6 +8,7 @@ from gpuconv_kernels.cpu.memory import (
     Pointer,
     first_lanes,
     lanes_of,
+    lanes_within,
     load,
     load_masked,
     pointer_to,
@@ -27,12 +25,15 @@ as_table = pointer_to(INT32)
 _source_index = inline(source_index)
 
 
-class Channels(NamedTuple):
-    """The channels that one move serves, and their distance in the source and in the target."""
+class _Rows(NamedTuple):
+    """Rows that are copied alike, in each of some channels."""
 
-    number: int
-    source_pitch: int
-    target_pitch: int
+    channels: int
+    channel_stride: int
+    rows: int
+    row_stride: int
+    first: int  # the column that a staged row starts with
+    width: int  # 0 for rows of zeros
 
 
 @inline
@@ -72,100 +73,93 @@ def look_ahead(lookahead: Lookahead, upcoming: Pointer, done: int) -> int:
 
 
 @inline
-def _inside(first: int, width: int, like: Pointer) -> Vector:
-    return first_lanes(width - first, like) & ~first_lanes(-first, like)
+def _load_padded(row: Pointer, col: int, width: int) -> Vector:
+    if 0 <= col <= width - lanes_of(row):
+        return load(row, col)
+    return load_masked(row, col, lanes_within(col, width, row))
 
 
-def _make_copy_row(stride: int) -> Helper:
-    @inline
-    def copy_row(
-        target: Pointer, row: Pointer, first: int, count: int, width: int, channels: Channels
-    ) -> None:
-        """Writes whole vectors, with zeros for the columns outside `width`."""
-        lanes = lanes_of(row)
-        while count > 0:
-            source, whole = row + first, min(count + lanes - 1, (width - first) // stride) // lanes
-            if first >= 0 and whole > 0:
-                for channel in range(channels.number):
-                    start, end = (
-                        source + channel * channels.source_pitch,
-                        target + channel * channels.target_pitch,
-                    )
-                    for index in range(whole):
-                        value = load(start, index * stride * lanes)
-                        if stride == 2:
-                            value = even_lanes(value, load(start, (2 * index + 1) * lanes))
-                        store(end, index * lanes, value)
-            else:
-                whole, low, high = 1, _inside(first, width, row), _inside(first + lanes, width, row)
-                for channel in range(channels.number):
-                    value = load_masked(source, channel * channels.source_pitch, low)
+def _make_copy_rows(stride: int) -> Helper:
+    @out_of_line
+    def copy_rows(staged: Pointer, source: Pointer, pitch: int, channel_pitch: int, run: _Rows) -> None:
+        """Writes whole vectors, so each row overwrites the start of the next."""
+        lanes = lanes_of(source)
+        for channel in range(run.channels):
+            target, row = staged + channel * channel_pitch, source + channel * run.channel_stride
+            for _ in range(run.rows):
+                index = 0
+                while index < pitch:
+                    col = run.first + index * stride
+                    value = _load_padded(row, col, run.width)
                     if stride == 2:
-                        value = even_lanes(
-                            value, load_masked(source, channel * channels.source_pitch + lanes, high)
-                        )
-                    store(target, channel * channels.target_pitch, value)
-            target, first, count = (
-                target + whole * lanes,
-                first + whole * lanes * stride,
-                count - whole * lanes,
-            )
+                        value = even_lanes(value, _load_padded(row, col + lanes, run.width))
+                    store(target, index, value)
+                    index += lanes
+                target, row = target + pitch, row + run.row_stride
 
-    return copy_row
+    return copy_rows
 
 
-_copy_row, _copy_even_columns = _make_copy_row(1), _make_copy_row(2)
+_copy_rows, _copy_even_columns = _make_copy_rows(1), _make_copy_rows(2)
+
+
+@out_of_line
+def _copy_columns(staged: Pointer, source: Pointer, staging: Staging, run: _Rows) -> None:
+    """What whole vectors leave to do: the padding that is not zero, or everything at a larger stride."""
+    index, stride = 0, staging.col_stride
+    while index < staging.pitch:
+        col = run.first + index * stride
+        shown, count = _source_index(col, run.width, staging.padding_mode), 1
+        if shown == col >= 0:
+            count = min(divide(run.width - col + stride - 1, stride)[0], staging.pitch - index)
+        for channel in range(run.channels if stride > 2 or not 0 <= col < run.width else 0):
+            for row in range(run.rows):
+                target = staged + (channel * staging.channel_pitch + row * staging.pitch + index)
+                start = source + (channel * run.channel_stride + row * run.row_stride + shown)
+                for step in range(count):
+                    target[step] = start[step * stride] if shown >= 0 else 0
+        index += count
 
 
 @inline
-def _copy_column(target: Pointer, row: Pointer, col: int, channels: Channels) -> None:
-    for channel in range(channels.number):
-        target[channel * channels.target_pitch] = (
-            row[channel * channels.source_pitch + col] if col >= 0 else 0
-        )
-
-
-@inline
-def _stage_row(
-    target: Pointer, row: Pointer, first: int, width: int, staging: Staging, channels: Channels
-) -> None:
-    count, stride, mode = staging.pitch, staging.col_stride, staging.padding_mode
-    if stride == 1 or width == 0:
-        _copy_row(target, row, first, count, width, channels)
-    elif stride == 2:
-        _copy_even_columns(target, row, first, count, width, channels)
-    if width == 0 or (stride <= 2 and mode == ZEROS):
-        return
-    index = 0
-    while index < count:
-        col = first + index * stride
-        if stride <= 2 and 0 <= col < width:
-            index += (width - col + stride - 1) >> (stride - 1)
-        else:
-            _copy_column(target + index, row, _source_index(col, width, mode), channels)
-            index += 1
+def _stage_rows(staged: Pointer, source: Pointer, staging: Staging, run: _Rows) -> None:
+    if staging.col_stride == 1 or run.width == 0:
+        _copy_rows(staged, source, staging.pitch, staging.channel_pitch, run)
+    elif staging.col_stride == 2:
+        _copy_even_columns(staged, source, staging.pitch, staging.channel_pitch, run)
+    if run.width and (staging.col_stride > 2 or staging.padding_mode != ZEROS):
+        _copy_columns(staged, source, staging, run)
 
 
 @out_of_line
 def stage(
-    staged: Pointer, data: Pointer, images: Images, staging: Staging, block: Block, channel: int, number: int
+    staged: Pointer,
+    data: Pointer,
+    images: Images,
+    staging: Staging,
+    block: Block,
+    channel: int,
+    channels: int,
 ) -> None:
-    """Stages `number` channels from `channel` on. Rows go in order, as each overwrites the start of the next."""
-    channels = Channels(number, images.height * images.width, staging.channel_pitch)
-    origins, rows = as_table(staging.origins), block.rows + staging.row_halo
+    """Stages a number of channels, from `channel` on."""
+    origins, rows, step = as_table(staging.origins), block.rows + staging.row_halo, staging.row_stride
     for image in range(block.images):
         source = data + element(images, block.image + image, channel, 0, 0)
-        for row in range(rows):
-            target = staged + (image * staging.image_pitch + row * staging.pitch)
-            for plane in range(staging.planes):
-                padded_row = (block.row + row) * staging.row_stride + origins[2 * plane]
-                shown = _source_index(padded_row, images.height, staging.padding_mode)
-                first = block.col * staging.col_stride + origins[2 * plane + 1]
-                start, width = source + max(shown, 0) * images.width, images.width if shown >= 0 else 0
-                _stage_row(target + plane * staging.plane_pitch, start, first, width, staging, channels)
+        for plane in range(staging.planes):
+            target, row = staged + (plane * staging.plane_pitch + image * staging.image_pitch), 0
+            first = block.col * staging.col_stride + origins[2 * plane + 1]
+            while row < rows:
+                padded = (block.row + row) * step + origins[2 * plane]
+                shown, count = _source_index(padded, images.height, staging.padding_mode), 1
+                if shown == padded >= 0:
+                    count = min(divide(images.height - shown + step - 1, step)[0], rows - row)
+                width = images.width if shown >= 0 else 0
+                run = _Rows(channels, images.height * images.width, count, step * width, first, width)
+                _stage_rows(target + row * staging.pitch, source + shown * width, staging, run)
+                row += count
     # Stale memory in the slack could hold subnormal numbers, which are slow.
     slack = staged + ((block.images - 1) * staging.image_pitch + rows * staging.pitch)
-    for plane in range(number * staging.planes):
+    for plane in range(channels * staging.planes):
         store(slack, plane * staging.plane_pitch, splat(0, load(slack, 0)))
 
 

@@ -1,16 +1,15 @@
 """The register tile in which every dense product ends.
 
-    multiply(width, sums, accumulate, left, right, steps, count)
+    multiply(width, sums, pitch, accumulate, left, right, steps, count)
 
-For each of the `rows` pointers in the tuple `left` and each of the first `width` vectors of a row:
+For each row, which has a pointer in the tuple `left`, and each of the first `width` vectors:
 
-    sums[row][vector] (+)= sum over (i, j) in steps[:count] of left[row][i] * right[j + vector * lanes :]
+    sums[row * pitch + vector * lanes :] (+)= the sum of left[row][i] * right[j + vector * lanes :]
 
-`steps` points to int32 pairs. `sums` is a dense array of rows x vectors x lanes, whatever the width. Terms
-are added in order, so a sum's bits depend on neither its lane, its row nor the shape of the tile.
+over the first `count` int32 pairs (i, j) at `steps`. Terms are added in order, so the bits of a sum depend
+on neither its lane, its row nor the shape of the tile.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from gpuconv_kernels.cpu.helpers import Helper, each, inline, out_of_line, repeat, unroll
@@ -25,29 +24,9 @@ def load_vector(index: int, pointer: Pointer) -> Vector:
     return load(pointer, index * lanes_of(pointer))
 
 
-def outer_products(width: int) -> Helper:
-    """The usual operands: one number for each row, and consecutive vectors."""
-
-    @inline
-    def operands(left: Any, right: Pointer, i: int, j: int) -> Any:
-        return each(left, _broadcast, i), unroll(width, load_vector, right + j)
-
-    return operands
-
-
-@inline
-def _broadcast(row: int, pointer: Pointer, offset: int) -> Vector:
-    return load_splat(pointer, offset)
-
-
 @inline
 def _add_product(vector: int, total: Vector, factor: Vector, columns: Any) -> Vector:
     return fma(factor, columns[vector], total)
-
-
-@inline
-def _add_row(row: int, totals: Any, factors: Any, columns: Any) -> Any:
-    return each(totals, _add_product, factors[row], columns)
 
 
 @inline
@@ -58,22 +37,26 @@ def _keep(vector: int, total: Vector, sums: Pointer, accumulate: bool) -> None:
 
 
 @inline
-def _keep_row(row: int, totals: Any, sums: Pointer, pitch: int, accumulate: bool) -> None:
+def keep_row(row: int, totals: Any, sums: Pointer, pitch: int, accumulate: bool) -> None:
     each(totals, _keep, sums + row * pitch, accumulate)
 
 
-def _make_tile(rows: int, vectors: int, width: int, operands: Helper) -> Helper:
+def _make_tile(rows: int, width: int, read_left: Helper) -> Helper:
+    @inline
+    def add_row(row: int, totals: Any, left: Any, offset: int, columns: Any) -> Any:
+        return each(totals, _add_product, read_left(left[row], offset), columns)
+
     @out_of_line
     def tile(_: int, arguments: Any) -> None:
-        sums, accumulate, left, right, steps, count = arguments
+        sums, pitch, accumulate, left, right, steps, count = arguments
         totals = repeat(rows, repeat(width, splat(0, load(sums, 0))))
         for step in range(count):
-            factors, columns = operands(left, right, steps[2 * step], steps[2 * step + 1])
-            totals = each(totals, _add_row, factors, columns)
+            columns = unroll(width, load_vector, right + steps[2 * step + 1])
+            totals = each(totals, add_row, left, steps[2 * step], columns)
         if accumulate:
-            each(totals, _keep_row, sums, vectors * lanes_of(sums), True)
+            each(totals, keep_row, sums, pitch, True)
         else:
-            each(totals, _keep_row, sums, vectors * lanes_of(sums), False)
+            each(totals, keep_row, sums, pitch, False)
 
     return tile
 
@@ -89,17 +72,25 @@ def _or_narrower(narrower: Helper, wider: Helper, threshold: int) -> Helper:
     return tile
 
 
-def make_multiply(rows: int, vectors: int, operands: Callable[[int], Helper] = outer_products) -> Helper:
-    tile = _make_tile(rows, vectors, 1, operands(1))
+def make_multiply(rows: int, vectors: int, read_left: Helper = load_splat) -> Helper:
+    """A `width` past `vectors` means `vectors`. With `read_left=load`, left[row][i] is a vector too."""
+    tile = _make_tile(rows, 1, read_left)
     for width in range(2, vectors + 1):
-        tile = _or_narrower(tile, _make_tile(rows, vectors, width, operands(width)), width)
+        tile = _or_narrower(tile, _make_tile(rows, width, read_left), width)
 
     @inline
     def multiply(
-        width: int, sums: Pointer, accumulate: bool, left: Any, right: Any, steps: Pointer, count: int
+        width: int,
+        sums: Pointer,
+        pitch: int,
+        accumulate: bool,
+        left: Any,
+        right: Pointer,
+        steps: Pointer,
+        count: int,
     ) -> None:
         while True:
-            tile(width, (sums, accumulate, left, right, steps, min(count, LONGEST_CHAIN)))
+            tile(width, (sums, pitch, accumulate, left, right, steps, min(count, LONGEST_CHAIN)))
             if count <= LONGEST_CHAIN:
                 return
             accumulate, steps, count = True, steps + 2 * LONGEST_CHAIN, count - LONGEST_CHAIN

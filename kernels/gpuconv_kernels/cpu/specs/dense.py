@@ -15,7 +15,9 @@ class Output(NamedTuple):
     activation: int
     row_phases: int  # a position of the blocking has this many rows and columns of the result
     col_phases: int
-    interleaved: int  # scratch, for one tile of each column phase
+    slots: Table  # int32: where each phase's sums start within a channel's; -1 if it meets no tap
+    channel_pitch: int  # of the sums
+    lookahead: Lookahead
 
 
 class CorrelateArgs(NamedTuple):
@@ -26,7 +28,9 @@ class CorrelateArgs(NamedTuple):
     staging: Staging
     lookahead: Lookahead
     steps: Table  # int32 pairs, by phase, channel of a chunk and tap: offsets into weights and staged input
-    phases: Table  # int32 triples: a phase's first step, its taps, and its slot among the sums of a tile
+    phase_taps: Table  # int32, for the phases that have any
+    phases: int
+    phase_pitch: int  # of the sums
     blocks: int
     in_channels: int  # of one group
     out_channels: int
@@ -37,7 +41,8 @@ class CorrelateArgs(NamedTuple):
     weight_out_stride: int
     weight_in_stride: int
     sums: int  # scratch
-    tile_pitch: int  # between the sums of tiles; 0 if there is one chunk, and nothing to keep
+    zeros: int
+    zero_count: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,12 +66,12 @@ class WeightGradientArgs(NamedTuple):
     split_pitch: int
     blocking: Blocking
     staging: Staging
-    dy_staging: Staging
     x_lookahead: Lookahead
     dy_lookahead: Lookahead
-    terms: Table  # int32 staged offsets: of the plane of ones, then of each channel's taps
-    steps: Table  # int32 pairs: offsets into staged x and staged dy
-    edge_steps: Table  # the same for a block that the last column cuts short
+    dw_lookahead: Lookahead
+    terms: Table  # int32: the staged offset of each tap of each channel
+    kinds: int  # of tile: one for each tap if padding is skipped, or else one whose rows mix taps
+    windows: Table  # int32, for each kind: the first and the end row of its outputs, and likewise columns
     blocks: int
     split_blocks: int
     groups: int
@@ -77,9 +82,12 @@ class WeightGradientArgs(NamedTuple):
     c_shares: int
     k_share: int
     k_shares: int
-
+    panel_filters: int
     panel: int  # scratch
+    step_lists: int
+    list_pitch: int
     sums: int
+    sums_pitch: int  # between panels; 0 if a split is one block, and there is nothing to keep
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +105,10 @@ class WeightGradient(CpuKernel):
     rows: int
     vectors: int
     pixel_lanes: bool
+
+    @property
+    def vector_filters(self) -> int:
+        return 1 if self.pixel_lanes else self.lanes
 
 
 class AddPartsArgs(NamedTuple):
