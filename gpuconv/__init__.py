@@ -1,6 +1,7 @@
 """Convolution and pooling for batched NCHW arrays, on CUDA GPUs and CPUs."""
 
 from gpuconv.arrays.host import emulate
+from gpuconv.benchmarking.report import benchmark
 from gpuconv.conv import activation_backward, conv2d, conv2d_backward, conv2d_grad_input, conv2d_grad_weight
 from gpuconv.conv_transpose import conv_transpose2d, conv_transpose2d_backward
 from gpuconv.devices import gpu_available, to_device
@@ -40,6 +41,7 @@ __all__ = [
     "avg_pool1d_backward",
     "avg_pool2d",
     "avg_pool2d_backward",
+    "benchmark",
     "conv1d",
     "conv1d_backward",
     "conv1d_grad_input",

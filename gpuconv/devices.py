@@ -9,7 +9,7 @@ import numpy as np
 from gpuconv.arrays.locate import adopt
 from gpuconv.arrays.place import Array
 from gpuconv.describe.arguments import choice
-from gpuconv.runtime.cuda.probe import driver_cuda_major
+from gpuconv.runtime.cuda.probe import driver_cuda_major, matching_extra
 
 
 def gpu_available() -> bool:
@@ -23,9 +23,9 @@ def gpu_obstacle() -> str:
     major = driver_cuda_major()
     if major is None:
         return "no NVIDIA driver was found; on a machine with an NVIDIA GPU, install its driver"
-    if major < 12:
+    if not matching_extra():
         return f"the NVIDIA driver supports only CUDA {major}; update it to one for CUDA 12 or later"
-    remedy = f"""run `pip install ".[cuda{min(major, 13)}]"` in gpuconv's folder"""
+    remedy = f"""run `pip install ".[{matching_extra()}]"` in gpuconv's folder"""
     for module, package in (("cupy", "CuPy"), ("numba_cuda", "numba-cuda")):
         if importlib.util.find_spec(module) is None:
             return f"{package} is not installed; {remedy}"

@@ -20,15 +20,24 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
-def pytest_sessionstart(session):
-    if os.environ.get("CI") and not CAN_COMPILE_CUDA:
-        pytest.exit("numba-cuda is not installed, so the emulator tests would be skipped", returncode=1)
-
-
-def _device(name):
-    if name != "cpu" and not CAN_COMPILE_CUDA:
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("emulator") and not CAN_COMPILE_CUDA:
         pytest.skip("compiling CUDA kernels needs the cuda12 or cuda13 extra")
-    return Device(name)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("CI") and item.get_closest_marker("emulator"):
+        report.outcome, report.longrepr = "failed", f"CI may not skip an emulator test: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def restore_threads():
+    threads = gpuconv.get_num_threads()
+    yield
+    gpuconv.set_num_threads(threads)
 
 
 def _marked(*names):
@@ -40,15 +49,15 @@ def _marked(*names):
 @pytest.fixture(scope="session", params=_marked("cpu", *EMULATED, "gpu"))
 def device(request):
     """Every device: for tests whose kernels differ between architectures."""
-    return _device(request.param)
+    return Device(request.param)
 
 
 @pytest.fixture(scope="session", params=_marked("cpu", "sm_80", "gpu"))
 def backend(request):
     """One device of each kind: for tests whose kernels are the same on all architectures."""
-    return _device(request.param)
+    return Device(request.param)
 
 
 @pytest.fixture(scope="session", params=_marked(*EMULATED, "gpu"))
 def cuda_device(request):
-    return _device(request.param)
+    return Device(request.param)

@@ -133,8 +133,8 @@ def differentiable_activation(activation: str | None) -> int:
     kind = choice("activation", activation, ACTIVATIONS)
     if kind == SILU:
         raise ValueError(
-            "activation is 'silu', whose slope the output y does not determine; to train through it, convolve "
-            "with activation=None and apply it separately. None, 'relu', 'sigmoid' and 'tanh' are accepted"
+            "activation is 'silu', whose slope the output y does not determine; to train through it, "
+            "apply it after a call with activation=None. None, 'relu', 'sigmoid' and 'tanh' are accepted"
         )
     return kind
 
@@ -165,7 +165,7 @@ def _groups(groups: Any, w_shape: Shape) -> int:
 def _expect_channels(x_shape: Shape, w_shape: Shape, groups: int, expected: int) -> None:
     if x_shape[-3] != expected:
         raise ValueError(
-            f"x has shape {x_shape}, which is {x_shape[-3]} channels, but w of shape {w_shape} "
+            f"x has shape {x_shape}, with {x_shape[-3]} channels, but w of shape {w_shape} "
             f"with groups={groups} takes {expected}"
             + (channels_last_hint("x", x_shape) if x_shape[-1] == expected else "")
         )

@@ -16,3 +16,13 @@ def driver_cuda_major() -> int | None:
     version = ctypes.c_int()
     library.cuDriverGetVersion(ctypes.byref(version))
     return version.value // 1000 or None
+
+
+def matching_extra() -> str:
+    """The extra of gpuconv that suits the driver; empty if there is none."""
+    major = driver_cuda_major() or 0
+    return f"cuda{min(major, 13)}" if major >= 12 else ""
+
+
+if __name__ == "__main__":
+    print(matching_extra())
