@@ -11,7 +11,7 @@ EXIT = -1
 
 _JUMP = re.compile(r"(bra|ret|exit|brx\.idx)(\.uni)?$")
 _BLOCKING = re.compile(r"bar(rier)?(\.cta)?\.sync|mbarrier\.(try|test)_wait")
-_WARP_WIDE = ("bar", "mma", "ldmatrix", "stmatrix", "shfl", "vote", "elect", "redux")
+_WARP_WIDE = ("bar", "mma", "ldmatrix", "stmatrix", "shfl", "vote", "elect")
 
 
 @dataclass(eq=False)

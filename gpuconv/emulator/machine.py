@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,21 +41,21 @@ class Launch:
 class Active:
     """The lanes that run an instruction. Unless it is `partial`, all others have exited."""
 
-    __slots__ = ("_lanes", "mask", "partial")
-
     def __init__(self, mask: np.ndarray, partial: bool) -> None:
         self.mask, self.partial = mask, partial
-        self._lanes: np.ndarray | None = None
 
-    @property
+    @cached_property
     def lanes(self) -> np.ndarray:
-        if self._lanes is None:
-            self._lanes = self.mask.nonzero()[0]
-        return self._lanes
+        return self.mask.nonzero()[0]
 
-    @property
+    @cached_property
     def warps(self) -> np.ndarray:
         return by_warp(self.mask).nonzero()[0]
+
+    @cached_property
+    def runs(self) -> tuple[np.ndarray, int]:
+        """The lanes as numbered runs of one length: whole warps if possible, which are faster to move."""
+        return (self.warps, 32) if self.lanes.size == 32 * self.warps.size else (self.lanes, 1)
 
 
 class Machine:
@@ -120,17 +121,22 @@ class Machine:
 
     def pick(self, values: Any) -> np.ndarray:
         """The active lanes' values, along the last axis."""
-        lanes = self.active.lanes
+        count = self.active.lanes.size
         if not values.ndim:
-            return np.full(lanes.size, values)
-        return values if lanes.size == self.size else values.take(lanes, axis=-1)
+            return np.full(count, values)
+        if count == self.size:
+            return values
+        runs, length = self.active.runs
+        rows = values.shape[:-1]
+        return values.reshape(*rows, -1, length).take(runs, axis=-2).reshape(*rows, count)
 
     def place(self, values: np.ndarray) -> np.ndarray:
         """The reverse of `pick`, for rows of values."""
         if values.shape[1] == self.size:
             return values
         placed = np.zeros((len(values), self.size), values.dtype)
-        placed[:, self.active.lanes] = values
+        runs, length = self.active.runs
+        placed.reshape(len(values), -1, length)[:, runs] = values.reshape(len(values), -1, length)
         return placed
 
     def require_teams(self, team: int, present: np.ndarray | None = None) -> None:

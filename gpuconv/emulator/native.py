@@ -1,4 +1,8 @@
-"""The few loops that NumPy cannot do quickly or exactly: raw memory, fused multiply-add, tensor cores."""
+"""The few loops that NumPy cannot do quickly or exactly: raw memory, fused multiply-add, tensor cores.
+
+Signatures are explicit so that every process fills Numba's cache in the same order: processes that add
+different specialisations of a function at once can leave one filed under the other's name.
+"""
 
 from typing import Any
 
@@ -7,6 +11,8 @@ from numba import njit, types
 from numba.extending import intrinsic
 
 CANONICAL_NAN = np.uint32(0x7FFFFFFF)  # the only NaN that a GPU's float32 arithmetic produces
+
+_ACCESSES = "u8[::1], i8[::1], u8[::1]"  # origins, lanes, addresses
 
 
 @intrinsic
@@ -31,7 +37,7 @@ def _fused(typing: Any, a: Any, b: Any, c: Any) -> Any:
     return a(a, a, a), lambda context, builder, signature, values: builder.fma(*values)
 
 
-@njit(cache=True)
+@njit("(u8[::1], i8, u8[:, ::1])", cache=True)
 def first_stray(addresses: np.ndarray, size: int, bounds: np.ndarray) -> int:
     """The first access that is misaligned or lies in none of the (start, end) ranges, or -1."""
     start = end = np.uint64(0)
@@ -51,7 +57,7 @@ def first_stray(addresses: np.ndarray, size: int, bounds: np.ndarray) -> int:
     return -1
 
 
-@njit(cache=True)
+@njit([f"({_ACCESSES}, u{size}[:, ::1])" for size in (1, 2, 4, 8)], cache=True)
 def gather(origins: np.ndarray, lanes: np.ndarray, addresses: np.ndarray, values: np.ndarray) -> None:
     """Fills column i of `values` from the host address origins[lanes[i]] + addresses[i]."""
     for row in range(len(values)):
@@ -60,7 +66,7 @@ def gather(origins: np.ndarray, lanes: np.ndarray, addresses: np.ndarray, values
             values[row, i] = _peek(origins[lanes[i]] + addresses[i] + offset, values[row, i])
 
 
-@njit(cache=True)
+@njit([f"({_ACCESSES}, u{size}[:, ::1], b1[::1])" for size in (1, 2, 4, 8)], cache=True)
 def scatter(
     origins: np.ndarray, lanes: np.ndarray, addresses: np.ndarray, values: np.ndarray, changed: np.ndarray
 ) -> None:
@@ -73,20 +79,20 @@ def scatter(
             _poke(address, values[row, i])
 
 
-@njit(cache=True)
+@njit([(kind[::1],) * 4 for kind in (types.float32, types.float64)], cache=True)
 def fused_multiply_add(a: np.ndarray, b: np.ndarray, c: np.ndarray, out: np.ndarray) -> None:
     for i in range(out.size):
         out[i] = _fused(a[i], b[i], c[i])
 
 
-@njit(cache=True)
+@njit("(f4[::1],)", cache=True)
 def canonicalize_nans(values: np.ndarray) -> None:
     nan = np.uint32(CANONICAL_NAN).view(np.float32)
     for i in range(values.size):
         values[i] = values[i] if values[i] == values[i] else nan
 
 
-@njit(cache=True)
+@njit
 def _unpack(word: int, halves: np.ndarray, matrix: np.ndarray, k: int, i: int) -> None:
     if halves.size:
         matrix[2 * k, i] = halves[word & 0xFFFF]
@@ -95,7 +101,7 @@ def _unpack(word: int, halves: np.ndarray, matrix: np.ndarray, k: int, i: int) -
         matrix[k, i] = np.uint32(word & 0xFFFFE000).view(np.float32)
 
 
-@njit(cache=True, fastmath={"contract"})
+@njit("(u4[:, ::1], u4[:, ::1], u4[:, ::1], f4[::1])", cache=True, fastmath={"contract"})
 def multiply_fragments(a: np.ndarray, b: np.ndarray, c: np.ndarray, halves: np.ndarray) -> None:
     """c += a @ b in every warp, summed in float64 and then rounded toward zero, as tensor cores do.
 

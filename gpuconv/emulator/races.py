@@ -32,8 +32,10 @@ _REASONS = (
     "read by {} with no barrier in between",
 )
 
+_STATE_AND_ACCESSES = "i8[:, ::1], i4[:, ::1], i4[:, :, ::1], i8[::1], u8[::1]"
 
-@njit(cache=True)
+
+@njit(f"({_STATE_AND_ACCESSES}, i8, i8, i8, i8)", cache=True)
 def _read(
     writes: np.ndarray,
     reads: np.ndarray,
@@ -45,7 +47,10 @@ def _read(
     time: int,
     manner: int,
 ) -> tuple[int, int, int]:
-    """Checks and stamps reads. Returns the first bad one, why it is bad and the other party, or -1."""
+    """Checks reads, and stamps them unless `time` is 0.
+
+    Returns the first bad one (or -1), why it is bad, and the other party.
+    """
     warps = len(reads) // len(writes)
     warp = block = own = -1
     for i in range(lanes.size):
@@ -74,7 +79,7 @@ def _read(
     return -1, 0, 0
 
 
-@njit(cache=True)
+@njit(f"({_STATE_AND_ACCESSES}, b1[::1], i8, i8, i8)", cache=True)
 def _write(
     writes: np.ndarray,
     reads: np.ndarray,
@@ -121,8 +126,9 @@ class RaceDetector:
         self.warps = warps
         self.clocks = np.zeros((blocks * warps, 2, warps + mbarriers), np.int32)
         self._shift = cell_bytes.bit_length() - 1
-        self._writes = np.zeros((blocks, shared_end >> self._shift), np.int64)
-        self._reads = np.zeros((blocks * warps, shared_end >> self._shift), np.int32)
+        cells = (shared_end + -shared_end % 16) >> self._shift
+        self._writes = np.zeros((blocks, cells), np.int64)
+        self._reads = np.zeros((blocks * warps, cells), np.int32)
         self._state = self._writes, self._reads, self.clocks
 
     def read(self, lanes: np.ndarray, addresses: np.ndarray, size: int, manner: int) -> None:
@@ -151,10 +157,10 @@ class RaceDetector:
         """Asynchronous copies land now: for their own threads, or for whoever waits on mbarrier `agent`."""
         block, warp = np.divmod(lanes >> 5, self.warps)
         writer = warp << 6 | lanes & 31 if agent is None else np.full_like(lanes, agent << 6)
-        self._writes[block[:, None], self._cells(addresses, size)] = (self.now << 16 | writer)[:, None]
+        self._stamp(self._writes, block, addresses, size, (self.now << 16 | writer)[:, None])
 
     def restamp_reads(self, lanes: np.ndarray, addresses: np.ndarray, size: int, time: int) -> None:
-        self._reads[lanes[:, None] >> 5, self._cells(addresses, size)] = time << 6 | _WHOLE_WARP
+        self._stamp(self._reads, lanes >> 5, addresses, size, time << 6 | _WHOLE_WARP)
 
     def release(self, warps: np.ndarray) -> np.ndarray:
         """The clocks that these warps hand to a barrier: all they know, and all they have done."""
@@ -169,8 +175,10 @@ class RaceDetector:
     def fence_proxy(self, warps: np.ndarray) -> None:
         self.clocks[warps, FENCED] = self.release(warps).max(axis=1)
 
-    def _cells(self, addresses: np.ndarray, size: int) -> np.ndarray:
-        return (addresses.view(np.int64) >> self._shift)[:, None] + np.arange(size >> self._shift)
+    def _stamp(
+        self, table: np.ndarray, rows: np.ndarray, addresses: np.ndarray, size: int, stamps: np.ndarray | int
+    ) -> None:
+        table.reshape(len(table), -1, size >> self._shift)[rows, addresses.view(np.int64) // size] = stamps
 
     def _fault(
         self, verb: str, lanes: np.ndarray, addresses: np.ndarray, index: int, reason: int, other: int

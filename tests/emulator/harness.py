@@ -10,7 +10,7 @@ from cuda.pathfinder import find_nvidia_header_directory
 from gpuconv.emulator import Counts, Program, Region
 
 _KERNEL = """
-.version 8.4
+.version 8.7
 .target sm_{target}
 .address_size 64
 .extern .shared .align 1024 .b8 tile[];

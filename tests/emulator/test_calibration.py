@@ -15,6 +15,8 @@ from triton.compiler import ASTSource
 from gpuconv.emulator import Program
 from tests.emulator.harness import compile_cuda, launch
 
+pytestmark = pytest.mark.emulator
+
 DTYPES = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp32": np.float32}
 
 

@@ -41,7 +41,9 @@ def test_wavefronts(access, lanes_per_address, stride, expected):
 
 
 def test_sectors():
-    body = "ld.global.b32 %r0, [%xt]; ld.global.b32 %r0, [%xt+4]; ld.global.b32 %r0, [%x]; st.global.b32 [%yt], %r0;"
+    body = """
+        ld.global.b32 %r0, [%xt]; ld.global.b32 %r0, [%xt+4]; ld.global.b32 %r0, [%x];
+        st.global.b32 [%yt], %r0;"""
     counts = run(body, threads=64, grid=(3, 1, 1), count=True).counts
     assert (counts.load_sectors, counts.distinct_load_sectors) == (3 * 2 * (4 + 5 + 1), 3 * 9)
     assert (counts.store_sectors, counts.distinct_store_sectors) == (3 * 8, 3 * 8)

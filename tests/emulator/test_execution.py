@@ -8,6 +8,8 @@ import pytest
 from gpuconv.emulator import EmulationError, Program
 from tests.emulator.harness import compile_cuda, launch, program, run
 
+pytestmark = pytest.mark.emulator
+
 THREADS = np.arange(64)
 
 

@@ -1,6 +1,6 @@
 """Every check, with a planted fault.
 
-In a case, `<<right|wrong>>` marks the fault: the kernel must run with the first text and fail with the second.
+`<<right|wrong>>` marks the fault: the kernel must run with the first text and fail with the second.
 """
 
 import re
@@ -19,7 +19,7 @@ OTHER_LANE = "xor.b32 %r1, %cell, 4; ld.shared.b32 %r0, [%r1];"
 OVERWRITE = "st.shared.b32 [%cell], 999;"
 
 ACCESSES = {
-    "out-of-bounds global load of 4 bytes .* offset 4096 of array 0": "ld.global.b32 %r0, [%x+<<4092|4096>>];",
+    "out-of-bounds global load .* offset 4096 of array 0": "ld.global.b32 %r0, [%x+<<4092|4096>>];",
     "out-of-bounds global store .* offset -4 of array 1": "st.global.b32 [%yt+<<0|-4>>], %t;",
     "read-only global store": "st.global.b32 [<<%yt|%xt>>], %t;",
     "misaligned global load of 16 bytes": "ld.global.v4.b32 {%r0, %r1, %r2, %r3}, [%x+<<16|8>>];",
@@ -33,16 +33,18 @@ ACCESSES = {
     "misaligned global load of 8 bytes": "@%first cp.async.ca.shared.global [%tile], [%x+<<8|4>>], 8, 4;",
     "source size exceeds": "mov.b32 %r0, <<4|8>>; cp.async.ca.shared.global [%cell], [%xt], 4, %r0;",
     "which nothing has written": f"<<|@%low>> {WRITE} {READ}",
-    "0x400 which nothing has written": f"st.shared.b8 [%cell], %t; ld.shared.<<u8|u16>> %r0, [%cell]; {WRITE}",
+    "0x400 which nothing has written": "st.shared.b8 [%cell], %t; ld.shared.<<u8|u16>> %r0, [%cell];",
     "unknown instruction": "<<add.s32|add.cc.s32>> %r0, %t, 1;",
     "unknown operand %clock": "mov.u32 %r0, <<%laneid|%clock>>;",
+    "does not support calls": "<<|call.uni helper;>>",
     "trapped": "setp.eq.u32 %p0, %t, <<64|63>>; @%p0 trap;",
 }
 
 RACES = {
     "read .* written by thread 32 with no barrier": f"{WRITE} <<bar.sync 0|bar.warp.sync -1>>; {OTHER_WARP}",
     "read .* written by thread 1 with no barrier": f"{WRITE} <<bar.warp.sync -1;|>> {OTHER_LANE}",
-    "write .* read by thread 32 with no barrier": f"{WRITE} bar.sync 0; {OTHER_WARP} <<bar.sync 0;|>> {OVERWRITE}",
+    "write .* read by thread 32 with no barrier": f"""
+        {WRITE} bar.sync 0; {OTHER_WARP} <<bar.sync 0;|>> {OVERWRITE}""",
     "write .* read by warp 0 with no barrier": f"""
         {WRITE} bar.sync 0; {OTHER_LANE} {READ} <<bar.warp.sync -1;|>> {OVERWRITE}""",
     "write .* written by thread 0 with no barrier": "st.shared.b32 [%tile], <<7|%t>>;",
@@ -54,7 +56,8 @@ RACES = {
     "read .* before the wait": f"""
         {COPY} cp.async.commit_group; cp.async.commit_group; cp.async.wait_group <<1|2>>; {READ}""",
     "write .* before the wait": f"{COPY} <<cp.async.wait_all;|>> {OVERWRITE}",
-    "written by thread 32 with no barrier": f"{COPY} bar.sync 0; cp.async.wait_all; <<bar.sync 0;|>> {OTHER_WARP}",
+    "written by thread 32 with no barrier": f"""
+        {COPY} bar.sync 0; cp.async.wait_all; <<bar.sync 0;|>> {OTHER_WARP}""",
 }
 
 BARRIERS = {
@@ -83,7 +86,8 @@ def await_phase(parity):
 ARRIVE = "mbarrier.arrive.shared.b64 _, [%tile+4096];"
 BULK = """
     @%first mbarrier.arrive.expect_tx.shared.b64 _, [%tile+4096], {};
-    @%first cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%tile], [%x], {}, [%tile+4096];"""
+    @%first cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes
+        [%tile], [%x], {}, [%tile+4096];"""
 
 MBARRIERS = {
     "no mbarrier has been initialised": f"<<{mbarrier(64)}|>> {ARRIVE}",
@@ -168,7 +172,8 @@ def test_instruction_missing_from_the_architecture(arch, body):
         f"{WRITE} @!%low ret; bar.sync 0; {OTHER_WARP}",
         f"@%first bra leave; {WRITE} bar.sync 0; {READ} ret; leave: st.global.b32 [%yt], %t;",
         "mad.lo.u32 %r0, %t, 2, %tile; st.shared.u16 [%r0], %t; ld.shared.u16 %r1, [%r0];",
-        f"{mbarrier(32)} @!%low bra late; @!%first bra join; {await_phase(0)} join: bar.warp.sync -1; ret; late: {ARRIVE}",
+        f"""{mbarrier(32)} @!%low bra late; @!%first bra join; {await_phase(0)}
+            join: bar.warp.sync -1; ret; late: {ARRIVE}""",
     ],
     ids=["exited warp", "exited thread", "halves of one word", "one lane waits"],
 )
@@ -179,7 +184,9 @@ def test_no_false_alarm(body):
 def ring(release):
     """Warp 0 passes eight rows through two stages to warp 1, which adds them up."""
     wait = "{{ spin: mbarrier.test_wait.parity.shared.b64 %p0, [%r2+{}], {}; @!%p0 bra spin; }}".format
-    turn = "and.b32 %r1, %r0, 1; mad.lo.u32 %r2, %r1, 8, %tile; mad.lo.u32 %r3, %r1, 128, %cell; bfe.u32 %r4, %r0, 1, 1;"
+    turn = """
+        and.b32 %r1, %r0, 1; bfe.u32 %r4, %r0, 1, 1;
+        mad.lo.u32 %r2, %r1, 8, %tile; mad.lo.u32 %r3, %r1, 128, %cell;"""
     again = "add.u32 %r0, %r0, 1; setp.lt.u32 %p1, %r0, 8; @%p1 bra"
     return f"""
         setp.lt.u32 %p0, %t, 4; mad.lo.u32 %r0, %t, 8, %tile;

@@ -44,9 +44,8 @@ def unary(op: Instruction, name: str, kind: str) -> Step:
     return lanewise(op, _UNARY[name], kind)
 
 
-@instruction("(?P<name>min|max)(?P<relu>.relu).s32")
-@instruction("(?P<name>min|max).s32(?P<relu>.relu)")
-def clamped(op: Instruction, name: str, relu: str) -> Step:
+@instruction("(?P<name>min|max).(?:relu.s32|s32.relu)", since=90)
+def clamped(op: Instruction, name: str) -> Step:
     return lanewise(op, lambda a, b: np.maximum(_BINARY[name](a, b), 0), "s32", "s32")
 
 

@@ -67,11 +67,9 @@ def store_matrices(op: Instruction, count: str, transposed: str | None, shared: 
 
 @cache
 def _values_of_halves(kind: str) -> np.ndarray:
-    return (
-        np.arange(0 if kind == "tf32" else 2**16, dtype=np.uint16)
-        .view(TYPES.get(kind, np.float16))
-        .astype("f4")
-    )
+    if kind == "tf32":
+        return np.empty(0, np.float32)
+    return np.arange(2**16, dtype=np.uint16).view(TYPES[kind]).astype(np.float32)
 
 
 def multiply(m: Machine, a: np.ndarray, b: np.ndarray, c: np.ndarray, kind: str) -> None:

@@ -26,7 +26,8 @@ from gpuconv.emulator.syntax import Instruction
 _KIND = "(?P<kind>[bsu](?:8|16|32|64)|f32|f64)"
 _ORDER = "(?:.(?:weak|volatile|relaxed|acquire|release|acq_rel|cta|gpu|sys))*"
 _HINTS = "(?:.(?:nc|ca|cg|cs|lu|cv|wb|wt|L[12]::\\w+))*"
-_SPACE = "(?:.(?P<space>global|shared|local|param|const)(?:::cta|::entry)?)?"
+_READABLE = "(?:.(?P<space>global|shared|local|param|const)(?:::cta|::entry)?)?"
+_SPACE = "(?:.(?P<space>global|shared|local)(?:::cta)?)?"
 
 
 @instruction("mov.(?P<kind>pred|[bsu](?:16|32|64)|f32|f64)")
@@ -81,7 +82,7 @@ def _by_space(
             yield m.spaces[name], inside, addresses[inside] - np.uint64(window)
 
 
-@instruction(f"ldu?{_ORDER}{_SPACE}{_ORDER}{_HINTS}(?:.v[248])?.{_KIND}")
+@instruction(f"ldu?{_ORDER}{_READABLE}{_ORDER}{_HINTS}(?:.v[248])?.{_KIND}")
 def load(op: Instruction, space: str | None, kind: str) -> Step:
     address, write = address_reader(op.operands[1], space), rows_writer(op, op.operands[0])
     count, raw, dtype = len(elements(op.operands[0])), TYPES[bits_of(kind)], TYPES[kind]
@@ -158,6 +159,11 @@ def atomic(op: Instruction, form: str, space: str | None, name: str, kind: str) 
 def no_effect(op: Instruction) -> Step:
     """Hints, and fences: emulated memory is sequentially consistent."""
     return lambda m: None
+
+
+@instruction("call(?:.uni)?|st.param.[\\w.]+")
+def call(op: Instruction) -> Step:
+    raise Fault("the emulator does not support calls: the function must be inlined")
 
 
 @instruction("trap")
