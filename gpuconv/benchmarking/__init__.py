@@ -1,0 +1,1 @@
+"""Checks a call against PyTorch and times the two side by side."""
