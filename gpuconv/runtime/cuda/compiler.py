@@ -28,12 +28,11 @@ def entry_name(kernel: CudaKernel) -> str:
 
 
 def compile_ptx(kernel: CudaKernel, arch: int) -> str:
-    return cache.cached(_key(kernel, arch, "ptx"), lambda: _generate(kernel, arch).encode()).decode()
+    return _link(kernel, arch, "ptx")[0].decode().rstrip("\0")
 
 
 def assemble(kernel: CudaKernel, arch: int) -> Binary:
-    header, _, cubin = cache.cached(_key(kernel, arch, "cubin"), lambda: _link(kernel, arch)).partition(b"\n")
-    log = json.loads(header)
+    cubin, log = _link(kernel, arch, "cubin")
 
     def count(pattern: str) -> int:
         return max(map(int, re.findall(pattern, log)))
@@ -58,7 +57,7 @@ def toolchain() -> str:
     return f"numba-cuda {importlib.metadata.version('numba-cuda')} CUDA {nvjitlink.version()}"
 
 
-def _generate(kernel: CudaKernel, arch: int) -> str:
+def _generate(kernel: CudaKernel, arch: int) -> bytes:
     from gpuconv_kernels.cuda.integers import INT, LONG, WORD
     from gpuconv_kernels.cuda.toolchain import compile_kernel, types
 
@@ -73,11 +72,26 @@ def _generate(kernel: CudaKernel, arch: int) -> str:
     return compile_kernel(kernel.build(), numba_type(kernel.Args), entry_name(kernel), bounds, _target(arch))
 
 
-def _link(kernel: CudaKernel, arch: int) -> bytes:
-    """The assembler's log, as a line of JSON, and then the cubin."""
-    from cuda.core import Linker, LinkerOptions, ObjectCode
+def _link(kernel: CudaKernel, arch: int, output: str) -> tuple[bytes, str]:
+    """The code and the log. Both outputs come from one LTO IR.
 
-    options = LinkerOptions(arch="sm_" + "".join(map(str, _target(arch))), verbose=True, no_cache=True)
-    linker = Linker(ObjectCode.from_ptx(compile_ptx(kernel, arch).encode()), options=options)
-    cubin = bytes(linker.link("cubin").code)
-    return json.dumps(linker.get_info_log()).encode() + b"\n" + cubin
+    Given PTX, the linker would assemble it as a part of some larger program, and so ignore `setmaxnreg`.
+    """
+
+    def produce() -> bytes:
+        from cuda.core import Linker, LinkerOptions, ObjectCode
+
+        ir = cache.cached(_key(kernel, arch, "ltoir"), lambda: _generate(kernel, arch))
+        options = LinkerOptions(
+            arch="sm_" + "".join(map(str, _target(arch))),
+            link_time_optimization=True,
+            ptx=output == "ptx" or None,
+            verbose=True,
+            no_cache=True,
+        )
+        linker = Linker(ObjectCode.from_ltoir(ir), options=options)
+        code = bytes(linker.link(output).code)
+        return json.dumps(linker.get_info_log()).encode() + b"\n" + code
+
+    log, _, code = cache.cached(_key(kernel, arch, f"linked {output}"), produce).partition(b"\n")
+    return code, json.loads(log)

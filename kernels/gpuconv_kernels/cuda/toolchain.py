@@ -1,7 +1,6 @@
 """Everything that reaches into numba-cuda. Other modules get its extension API from here."""
 
 import functools
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -134,12 +133,11 @@ def device(function: Callable) -> Any:
     return _DeviceFunction(function, targetoptions={"device": True})
 
 
-def compile_kernel(body: Callable, record: Any, name: str, bounds: tuple[int, int], target: tuple) -> str:
-    """The PTX of `body(args)`, whose parameters are the leaves of the Numba tuple type `record`."""
+def compile_kernel(body: Callable, record: Any, name: str, bounds: tuple[int, int], target: tuple) -> bytes:
+    """The LTO IR of `body(args)`, whose parameters are the leaves of the Numba tuple type `record`."""
     with global_compiler_lock:
         result, entry = _lower_function(body, (record,), inline=False)
+        entry.name = name
         kernel_fixup(entry, debug=False)
         nvvm.set_launch_bounds(entry, bounds)
-        ptx = result.library.get_asm_str(cc=target).replace(entry.name, name)
-    # Numba declares a variable for each function's Python objects, which kernels do not have.
-    return re.sub(r"^\.common .*NumbaEnv.*\n", "", ptx, flags=re.MULTILINE)
+        return result.library.get_ltoir(cc=target)
