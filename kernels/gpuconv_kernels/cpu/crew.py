@@ -4,6 +4,7 @@ The caller offers its job to idle workers and starts at once. At the end it with
 nobody took, and waits only for the workers that did. Sleeping uses CPython's own portable locks.
 """
 
+import sys
 from collections.abc import Callable
 
 from numba import types
@@ -24,6 +25,27 @@ _release = types.ExternalFunction("PyThread_release_lock", types.void(_word))
 _release_gil = types.ExternalFunction("PyEval_SaveThread", _word())
 _take_gil = types.ExternalFunction("PyEval_RestoreThread", types.void(_word))
 _run_signal_handlers = types.ExternalFunction("PyErr_CheckSignals", _int())
+_get_core = types.ExternalFunction("sched_getcpu", _int())
+_get_affinity = types.ExternalFunction("sched_getaffinity", _int(_int, _word, _word))
+_set_affinity = types.ExternalFunction("sched_setaffinity", _int(_int, _word, _word))
+_HAS_AFFINITY = sys.platform == "linux"
+_AFFINITY_BYTES = 1024
+
+
+@inline
+def _scratch(seat: Seat, job: int) -> int:
+    return job + read(job, layout.SCRATCH) + seat.number * read(job, layout.SCRATCH_STRIDE)
+
+
+@inline
+def _leave_core(core: int, mask: int) -> None:
+    """Linux may wake a worker on the caller's core and leave both there for seconds, beside an idle one."""
+    if core >= 0 and _get_core() == core and _get_affinity(0, _AFFINITY_BYTES, mask) == 0:
+        word = read(mask, core >> 6)
+        exchange(mask, core >> 6, word & ~(1 << (core & 63)))
+        _set_affinity(0, _AFFINITY_BYTES, mask)  # refused if no other core is allowed
+        exchange(mask, core >> 6, word)
+        _set_affinity(0, _AFFINITY_BYTES, mask)
 
 
 @inline
@@ -45,7 +67,7 @@ def _work(seat: Seat, job: int, interpreter: int) -> None:
         if exchange(other, layout.ASLEEP, 0):
             _release(read(other, layout.ALARM))
 
-    scratch = job + read(job, layout.SCRATCH) + seat.number * read(job, layout.SCRATCH_STRIDE)
+    scratch = _scratch(seat, job)
     for index in range(read(job, layout.LAUNCHES)):
         launch = job + (index + 1) * ROW_BYTES
         entry, arguments = read(launch, layout.ENTRY), job + read(launch, layout.ARGUMENTS)
@@ -81,6 +103,8 @@ def _work(seat: Seat, job: int, interpreter: int) -> None:
 def lead(config: Lead) -> Callable:
     def body(seat: Seat, job: int, unused: int) -> None:
         interpreter = _release_gil()
+        if _HAS_AFFINITY:
+            exchange(job, layout.LEAD_CORE, _get_core())
         workers = range(seat.crew + ROW_BYTES, seat.crew + read(job, layout.THREADS) * ROW_BYTES, ROW_BYTES)
         for worker in workers:
             compare_exchange(worker, layout.MAILBOX, 0, job)  # fails if it serves another caller
@@ -100,6 +124,8 @@ def serve(config: Serve) -> Callable:
         while True:
             job = read(own, layout.MAILBOX)
             if job and compare_exchange(own, layout.MAILBOX, job, job + layout.TAKEN) == job:
+                if _HAS_AFFINITY:
+                    _leave_core(read(job, layout.LEAD_CORE), _scratch(seat, job))
                 _work(seat, job, 0)
                 exchange(own, layout.MAILBOX, 0)
                 spins = 0

@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, compiler, registry
 from numba.extending import intrinsic
@@ -16,6 +17,15 @@ Helper = Any
 
 
 class _UnoptimisedLibrary(codegen.JITCodeLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        """Only loops of constant length may be unrolled. The others are short, and would drown in set-up."""
+        loop = ir.MDValue(module, (), str(len(module.metadata)))
+        loop.operands = loop, module.add_metadata(["llvm.loop.unroll.runtime.disable"])
+        for block in (block for function in module.functions for block in function.blocks):
+            if isinstance(block.terminator, ir.Branch | ir.ConditionalBranch):
+                block.terminator.set_metadata("llvm.loop", loop)
+        super().add_ir_module(module)
+
     def _optimize_functions(self, module: Any) -> None:
         pass
 

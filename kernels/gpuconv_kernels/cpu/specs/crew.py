@@ -13,7 +13,9 @@ ROW_WORDS = 16  # two cache lines, as CPUs fetch them in pairs
 ROW_BYTES = 8 * ROW_WORDS
 SCRATCH_HEADER_WORDS = 8  # zero when a thread starts on a launch
 
-LAUNCHES, THREADS, SCRATCH, SCRATCH_STRIDE, CANCELLED = range(5)  # the header; SCRATCH is an offset
+LAUNCHES, THREADS, SCRATCH, SCRATCH_STRIDE, CANCELLED, LEAD_CORE = range(
+    6
+)  # the header; SCRATCH is an offset
 ENTRY, ARGUMENTS, ITEMS, ITEMS_PER_POLL = range(4)  # a launch; ARGUMENTS is an offset
 CLAIMED, FINISHED = 8, 9  # its counters
 
