@@ -8,19 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuconv.planner.correlation import Phase, as_correlation
+from gpuconv.planner.cpu import lookahead
 from gpuconv.planner.cpu.add_parts import add_parts
-from gpuconv.planner.cpu.staging import (
-    CYCLES_PER_SECOND,
-    FMAS_PER_CYCLE,
-    Layout,
-    Scratch,
-    elapsed,
-    layouts,
-    lookahead,
-    odd_vectors,
-    shares,
-    table,
-)
+from gpuconv.planner.cpu.memory import Scratch, odd_vectors, table
+from gpuconv.planner.cpu.staging import CYCLES_PER_SECOND, FMAS_PER_CYCLE, Layout, elapsed, layouts, shares
 from gpuconv.planner.plan import Launch, Plan, ceil_div, round_up
 from gpuconv.planner.targets import CpuTarget
 from gpuconv.problem import Conv
@@ -112,7 +103,7 @@ class _Planner:
         )
         result = Images(task.result, groups * task.out_channels, task.height, task.width)
         blocking, down, across = layout.blocking, len(task.row_phases), len(task.col_phases)
-        tiles, is_busy = ceil_div(layout.vectors, kernel.vectors), self.phase_taps > 0
+        is_busy = self.phase_taps > 0
         phase_pitch, sum_format = layout.vectors * kernel.lanes, problem.format.accumulator
         output = Output(
             result,
@@ -123,20 +114,27 @@ class _Planner:
             across,
             table(np.where(is_busy, (np.cumsum(is_busy) - 1) * phase_pitch, -1)),
             odd_vectors(self.busy * phase_pitch, kernel.lanes),
-            lookahead(
-                result,
-                problem.format,
-                blocking.images,
-                min(kernel.rows, task.out_channels),
-                np.arange(blocking.rows * down),
-                np.arange(blocking.cols * across),
-                tiles,
-            ),
         )
-        scratch = Scratch(sum_format)
-        scratch.take(self.chunk, layout.channel_pitch)
-        sums = scratch.take(share if self.chunks > 1 else kernel.rows, output.channel_pitch)
-        zeros = scratch.take(phase_pitch + kernel.lanes)
+        panels, panel = share // kernel.rows, min(kernel.rows, task.out_channels)
+        input_lines = layout.input_lines(source, problem.format, self.chunk, panels)
+        rows, cols = (
+            np.arange(min(blocking.rows * down, task.height)),
+            range(min(blocking.cols * across, task.width)),
+        )
+        result_lines = lookahead.box(result, problem.format, blocking.images, panel, rows, cols)
+        weight_lines = sum_lines = lookahead.NOTHING
+        if math.prod(problem.w_shape) * sum_format.itemsize > self.target.l2_bytes / 8:
+            (inner, count), (outer, number) = sorted(
+                [(task.weight_in_stride, self.chunk), (task.weight_out_stride, panel)]
+            )
+            weight_lines = lookahead.runs(sum_format, np.arange(number) * outer, inner * count)
+        if self.chunks > 1 and share * output.channel_pitch * sum_format.itemsize > self.target.l2_bytes / 8:
+            sum_lines = lookahead.runs(sum_format, np.arange(1), panel * output.channel_pitch)
+        scratch = Scratch()
+        scratch.take(sum_format, self.chunk, layout.channel_pitch)
+        queue = scratch.take_queue(input_lines, weight_lines, result_lines, result_lines, sum_lines)
+        sums = scratch.take(sum_format, share if self.chunks > 1 else kernel.rows, output.channel_pitch)
+        zeros = scratch.take(sum_format, phase_pitch + kernel.lanes)
 
         weights, launches, workspace = Buffer("w"), [], {}
         if problem.format != sum_format:
@@ -151,10 +149,14 @@ class _Planner:
             output,
             blocking,
             layout.staging(problem.padding_mode),
-            layout.lookahead(source, problem.format, self.chunk, share // kernel.rows * tiles),
+            input_lines,
+            weight_lines,
+            result_lines,
+            sum_lines,
             b"".join(table(self._steps(layout, *self.phases[index])) for index in np.flatnonzero(is_busy)),
             table(self.phase_taps[is_busy]),
             self.busy,
+            self.taps,
             phase_pitch,
             layout.blocks,
             task.in_channels,
@@ -165,6 +167,7 @@ class _Planner:
             task.weight_group_stride,
             task.weight_out_stride,
             task.weight_in_stride,
+            queue,
             sums,
             zeros,
             1 if is_busy.all() else phase_pitch + kernel.lanes,

@@ -1,22 +1,22 @@
 """Ways to cut outputs into blocks and to stage a block's inputs, with their costs in cycles."""
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from gpuconv.planner.cpu import lookahead
+from gpuconv.planner.cpu.memory import odd_vectors, table
 from gpuconv.planner.plan import ceil_div, round_up
 from gpuconv.problem import Conv
-from gpuconv_kernels.cpu.specs.staging import LINE_BYTES, SCRATCH_START, Blocking, Images, Lookahead, Staging
+from gpuconv_kernels.cpu.specs.staging import Blocking, Images, Lookahead, Staging
 from gpuconv_kernels.formats import Format
 from gpuconv_kernels.window import Axis
 
 CYCLES_PER_SECOND = 3e9
 FMAS_PER_CYCLE = 2
 MOST_POSITIONS = 4096  # in a block
-_MOST_LINES = 1 << 16  # no cache could keep more until they are used
 
 
 class Footprint(NamedTuple):
@@ -118,32 +118,13 @@ class Layout:
             origins, self.planes, self.rows.stride, self.cols.stride, padding_mode, self.rows.halo, *pitches
         )
 
-    def lookahead(self, source: Images, format: Format, channels: int, tiles: int) -> Lookahead:
+    def input_lines(self, source: Images, format: Format, channels: int, turns: int) -> Lookahead:
         """The lines that staging a block reads."""
         blocking = self.blocking
         rows = _read(self.rows, blocking.rows, source.height, blocking.row_blocks)
         cols = _read(self.cols, blocking.cols, source.width, blocking.col_blocks)
-        return lookahead(source, format, blocking.images, channels, rows, cols, tiles)
-
-
-def lookahead(
-    array: Images, format: Format, images: int, channels: int, rows: np.ndarray, cols: np.ndarray, tiles: int
-) -> Lookahead:
-    """The lines that hold a part of an array, spread over a number of tiles."""
-    line = LINE_BYTES // format.itemsize
-    cols = np.append(np.unique(cols // line) * line, cols[-1:])
-    if images * channels * len(rows) * len(cols) > _MOST_LINES:
-        return Lookahead(b"", 0, 0)
-    in_plane = np.add.outer(rows * array.width, cols).ravel()
-    in_plane = np.append(np.unique(in_plane // line) * line, in_plane[-1:])
-    planes = np.add.outer(np.arange(images) * array.channels, np.arange(channels))
-    lines = np.add.outer(planes * (array.height * array.width), in_plane)
-    return Lookahead(table(lines), lines.size, ceil_div(lines.size, tiles))
-
-
-def odd_vectors(count: int, lanes: int) -> int:
-    """Room for some elements and a vector of slack. An odd pitch spreads rows over the cache's sets."""
-    return (ceil_div(count, lanes) + 1 | 1) * lanes
+        span = range(cols[0], cols[-1] + 1) if blocking.col_blocks > 1 else range(source.width)
+        return lookahead.box(source, format, blocking.images, channels, rows, span, turns)
 
 
 def _cuts(extent: int, size: int) -> list[tuple[int, int]]:
@@ -204,19 +185,3 @@ def shares(extent: int, step: int) -> list[int]:
 def elapsed(cycles: float, items: int, threads: int) -> float:
     """The cycles until the last thread ends. Long items are charged for, as threads never keep quite in step."""
     return cycles / items * (ceil_div(items, threads) + 0.05 * (threads > 1))
-
-
-def table(values: object) -> bytes:
-    return np.asarray(values).astype(np.int32).tobytes()
-
-
-class Scratch:
-    """Hands out offsets into a thread's scratch memory."""
-
-    def __init__(self, format: Format) -> None:
-        self.itemsize, self.nbytes = format.itemsize, SCRATCH_START
-
-    def take(self, *shape: int) -> int:
-        offset = self.nbytes
-        self.nbytes += round_up(math.prod(shape) * self.itemsize, LINE_BYTES)
-        return offset

@@ -12,17 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuconv.planner.cpu import lookahead
 from gpuconv.planner.cpu.add_parts import add_parts
+from gpuconv.planner.cpu.memory import Scratch, table
 from gpuconv.planner.cpu.staging import (
     CYCLES_PER_SECOND,
     FMAS_PER_CYCLE,
     Layout,
-    Scratch,
     elapsed,
     layouts,
-    lookahead,
     shares,
-    table,
     tap_offsets,
 )
 from gpuconv.planner.plan import Launch, Plan, ceil_div, round_up
@@ -30,6 +29,7 @@ from gpuconv.planner.targets import CpuTarget
 from gpuconv.problem import Conv
 from gpuconv_kernels.cpu.specs.dense import AddParts, WeightGradient, WeightGradientArgs
 from gpuconv_kernels.cpu.specs.staging import Images
+from gpuconv_kernels.formats import INT32
 from gpuconv_kernels.spec import NULL, Buffer
 from gpuconv_kernels.window import ZEROS, Axis
 
@@ -184,10 +184,29 @@ class _Planner:
             ceil_div(k_share, panel),
             (1 + tiles * kernel.rows) * span,
         )
-        scratch = Scratch(problem.format.accumulator)
-        scratch.take(c_share, layout.channel_pitch)
-        panel_offset, step_lists = scratch.take(steps, span), scratch.take(kinds, 1 + 2 * steps)
-        sums = scratch.take(panels if split_blocks > 1 else 1, sums_pitch)
+        sum_format, filters = problem.format.accumulator, min(panel, self.K)
+        lines = (
+            layout.input_lines(x, problem.format, c_share, panels),
+            lookahead.box(
+                dy, problem.format, blocking.images, filters, np.arange(blocking.rows), range(blocking.cols)
+            ),
+            lookahead.runs(sum_format, np.arange(filters) * self.C * self.taps, c_share * self.taps),
+            lookahead.runs(
+                sum_format,
+                np.arange(
+                    int(split_blocks > 1 and panels * sums_pitch * self.itemsize > self.target.l2_bytes / 4)
+                ),
+                sums_pitch,
+            ),
+        )
+        scratch = Scratch()
+        scratch.take(sum_format, c_share, layout.channel_pitch)
+        queue = scratch.take_queue(*lines)
+        panel_offset, step_lists = (
+            scratch.take(sum_format, steps, span),
+            scratch.take(INT32, kinds, 1 + 2 * steps),
+        )
+        sums = scratch.take(sum_format, panels if split_blocks > 1 else 1, sums_pitch)
 
         splits = ceil_div(layout.blocks, split_blocks)
         results = {"dw": (0, self.weights)} | ({"dbias": (self.weights, problem.K)} if problem.bias else {})
@@ -201,34 +220,15 @@ class _Planner:
                 last_launches.append(
                     add_parts(adder, sums_of[name], Buffer(name), count, splits, split_pitch)
                 )
-        dw, filters = Images(sums_of["dw"], problem.K, 1, self.C * self.taps), min(panel, self.K)
         args = WeightGradientArgs(
             x,
             dy,
-            dw.data,
+            sums_of["dw"],
             sums_of.get("dbias", NULL),
             split_pitch,
             blocking,
             layout.staging(problem.padding_mode),
-            layout.lookahead(x, problem.format, c_share, tiles * panels),
-            lookahead(
-                dy,
-                problem.format,
-                blocking.images,
-                filters,
-                np.arange(blocking.rows),
-                np.arange(blocking.cols),
-                tiles,
-            ),
-            lookahead(
-                dw,
-                problem.format.accumulator,
-                1,
-                filters,
-                np.arange(1),
-                np.arange(c_share * self.taps),
-                tiles,
-            ),
+            *lines,
             table(np.add.outer(np.arange(c_share) * layout.channel_pitch, layout.offsets(rows, cols))),
             kinds,
             table(windows),
@@ -243,6 +243,7 @@ class _Planner:
             k_share,
             ceil_div(self.K, k_share),
             panel,
+            queue,
             panel_offset,
             step_lists,
             1 + 2 * steps,

@@ -5,24 +5,38 @@ positions and weights are broadcast from where they lie, so neither weights nor 
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 from gpuconv_kernels.cpu.helpers import inline, unroll
+from gpuconv_kernels.cpu.lookahead import as_queue, ask, clear, pace
 from gpuconv_kernels.cpu.memory import Pointer, pointer_to, store
 from gpuconv_kernels.cpu.results import make_write
 from gpuconv_kernels.cpu.specs.dense import Correlate, CorrelateArgs
 from gpuconv_kernels.cpu.specs.staging import SCRATCH_START, Block
-from gpuconv_kernels.cpu.staging import as_table, block_at, corner, element, look_ahead, positions, stage
+from gpuconv_kernels.cpu.staging import as_table, block_at, corner, element, positions, stage
 from gpuconv_kernels.cpu.tile import make_multiply
 from gpuconv_kernels.cpu.vector import divide, vector_of
 
 
+class _Chunk(NamedTuple):
+    """The input channels that are staged together, within a work item."""
+
+    group: int
+    block: Block
+    first_out: int  # within the group, like `channel`
+    channel: int
+    channels: int
+
+
 @inline
-def _locate(args: CorrelateArgs, item: int) -> tuple[int, Block, int]:
-    """An item's group, block and first output channel."""
+def _chunk_at(args: CorrelateArgs, item: int, channel: int) -> _Chunk:
+    """Past an item's last channel comes the next item, which the same thread will probably get."""
+    if channel >= args.in_channels:
+        item, channel = item + 1, 0
     item, share = divide(item, args.shares)
     group, block = divide(item, args.blocks)
-    return group, block_at(args.blocking, block), share * args.share
+    channels = min(args.chunk, args.in_channels - channel)
+    return _Chunk(group, block_at(args.blocking, block), share * args.share, channel, channels)
 
 
 @inline
@@ -37,73 +51,84 @@ def make_correlate(config: Correlate) -> Callable:
     multiply, write = make_multiply(rows, config.vectors), make_write(config.format, lanes)
 
     @inline
-    def multiply_phases(
-        args: CorrelateArgs,
-        width: int,
-        sums: Pointer,
-        accumulate: bool,
-        filters: Any,
-        staged: Pointer,
-        channels: int,
+    def weights_of(args: CorrelateArgs, chunk: _Chunk, out: int) -> Pointer:
+        start = chunk.group * args.weight_group_stride + chunk.channel * args.weight_in_stride
+        return as_sums(args.weights) + (start + out * args.weight_out_stride)
+
+    @inline
+    def look_ahead(
+        args: CorrelateArgs, queue: Pointer, chunk: _Chunk, following: _Chunk, out: int, sums: Pointer
     ) -> None:
-        steps, pitch = as_table(args.steps), args.output.channel_pitch
-        for phase in range(args.phases):
-            taps = as_table(args.phase_taps)[phase]
-            multiply(
-                width,
-                sums + phase * args.phase_pitch,
-                pitch,
-                accumulate,
-                filters,
-                staged,
-                steps,
-                channels * taps,
-            )
-            steps += 2 * args.chunk * taps
+        """Queues what is needed after this panel's products."""
+        block, output = chunk.block, args.output
+        clear(queue)
+        if chunk.channel + chunk.channels == args.in_channels:
+            row, col = block.row * output.row_phases, block.col * output.col_phases
+            start = element(output.images, block.image, chunk.group * args.out_channels + out, row, col)
+            ask(queue, args.result_lines, as_data(output.images.data) + start, 0)
+            if output.residual:
+                ask(queue, args.result_lines, as_data(output.residual) + start, 0)
+        if out + rows < min(chunk.first_out + args.share, args.out_channels):
+            ask(queue, args.weight_lines, weights_of(args, chunk, out + rows), 0)
+            ask(queue, args.sum_lines, sums + rows * output.channel_pitch, 0)
+        else:
+            ask(queue, args.weight_lines, weights_of(args, following, following.first_out), 0)
+        channel = following.group * args.in_channels + following.channel
+        inputs = as_data(args.source.data) + corner(args.source, args.staging, following.block, channel)
+        ask(queue, args.input_lines, inputs, (out - chunk.first_out) // rows)
+        pace(queue, (positions(block, args.staging) + span - 1) // span * chunk.channels * args.taps)
+
+    @inline
+    def multiply_panel(
+        args: CorrelateArgs, queue: Pointer, chunk: _Chunk, out: int, sums: Pointer, staged: Pointer
+    ) -> None:
+        filters = unroll(
+            rows, _filter, weights_of(args, chunk, out), args.weight_out_stride, args.out_channels - out - 1
+        )
+        end, pitch, accumulate = (
+            positions(chunk.block, args.staging),
+            args.output.channel_pitch,
+            chunk.channel > 0,
+        )
+        for start in range(0, end, span):
+            width, steps = (end - start + lanes - 1) // lanes, as_table(args.steps)
+            for phase in range(args.phases):
+                tile, taps = sums + (phase * args.phase_pitch + start), as_table(args.phase_taps)[phase]
+                multiply(
+                    width,
+                    tile,
+                    pitch,
+                    accumulate,
+                    filters,
+                    staged + start,
+                    steps,
+                    chunk.channels * taps,
+                    queue,
+                )
+                steps += 2 * args.chunk * taps
 
     def correlate(args: CorrelateArgs, item: int, scratch: int) -> None:
-        (group, block, first), (next_group, next_block, _) = _locate(args, item), _locate(args, item + 1)
-        source, staged, zeros = (
-            as_data(args.source.data),
-            as_sums(scratch + SCRATCH_START),
-            as_sums(scratch + args.zeros),
-        )
-        output, end, stride = args.output, positions(block, args.staging), args.weight_out_stride
+        staged, zeros = as_sums(scratch + SCRATCH_START), as_sums(scratch + args.zeros)
+        source, queue = as_data(args.source.data), as_queue(scratch + args.queue)
         for position in range(0, args.zero_count, lanes):
             store(zeros, position, as_vector(0))
+        following = _chunk_at(args, item, 0)
         for channel in range(0, args.in_channels, args.chunk):
-            channels, source_channel = (
-                min(args.chunk, args.in_channels - channel),
-                group * args.in_channels + channel,
+            chunk, following = following, _chunk_at(args, item, channel + args.chunk)
+            group, block, first_out, _, channels = chunk
+            stage(
+                staged, source, args.source, args.staging, block, group * args.in_channels + channel, channels
             )
-            is_last = channel + channels == args.in_channels
-            stage(staged, source, args.source, args.staging, block, source_channel, channels)
-            if is_last:
-                next_input = source + corner(
-                    args.source, args.staging, next_block, next_group * args.in_channels
-                )
-            else:
-                next_input = source + corner(args.source, args.staging, block, source_channel + channels)
-            weights = as_sums(args.weights) + (
-                group * args.weight_group_stride + channel * args.weight_in_stride
-            )
-            sums, inputs_asked = as_sums(scratch + args.sums), 0
-            for out in range(first, min(first + args.share, args.out_channels), rows):
-                outs, result_channel = min(rows, args.out_channels - out), group * args.out_channels + out
-                filters = unroll(rows, _filter, weights + out * stride, stride, outs - 1)
-                row, col, results_asked = block.row * output.row_phases, block.col * output.col_phases, 0
-                results = as_data(output.images.data) + element(
-                    output.images, block.image, result_channel, row, col
-                )
-                for start in range(0, end, span):
-                    inputs_asked = look_ahead(args.lookahead, next_input, inputs_asked)
-                    if is_last:
-                        results_asked = look_ahead(output.lookahead, results, results_asked)
-                    width = (end - start + lanes - 1) // lanes
-                    multiply_phases(args, width, sums + start, channel > 0, filters, staged + start, channels)
-                if is_last:
-                    write(output, args.staging, block, sums, zeros, result_channel, outs)
+            sums = as_sums(scratch + args.sums)
+            for out in range(first_out, min(first_out + args.share, args.out_channels), rows):
+                look_ahead(args, queue, chunk, following, out, sums)
+                multiply_panel(args, queue, chunk, out, sums, staged)
+                if channel + channels == args.in_channels:
+                    outs = min(rows, args.out_channels - out)
+                    write(
+                        args.output, args.staging, block, sums, zeros, group * args.out_channels + out, outs
+                    )
                 if args.chunk < args.in_channels:
-                    sums += rows * output.channel_pitch
+                    sums += rows * args.output.channel_pitch
 
     return correlate

@@ -12,13 +12,13 @@ from gpuconv_kernels.cpu.memory import (
     load,
     load_masked,
     pointer_to,
-    prefetch,
     store,
     store_masked,
 )
 from gpuconv_kernels.cpu.shuffles import even_lanes, transpose
-from gpuconv_kernels.cpu.specs.staging import Block, Blocking, Images, Lookahead, Staging
-from gpuconv_kernels.cpu.vector import INT32, Vector, divide, splat
+from gpuconv_kernels.cpu.specs.staging import Block, Blocking, Images, Staging
+from gpuconv_kernels.cpu.vector import Vector, divide, splat
+from gpuconv_kernels.formats import INT32
 from gpuconv_kernels.window import ZEROS, source_index
 
 as_table = pointer_to(INT32)
@@ -61,15 +61,6 @@ def corner(images: Images, staging: Staging, block: Block, channel: int) -> int:
     return element(
         images, block.image, channel, block.row * staging.row_stride, block.col * staging.col_stride
     )
-
-
-@inline
-def look_ahead(lookahead: Lookahead, upcoming: Pointer, done: int) -> int:
-    """Asks for one tile's share of the lines, and returns how many have been asked for."""
-    end = min(done + lookahead.per_tile, lookahead.count)
-    for line in range(done, end):
-        prefetch(upcoming, as_table(lookahead.lines)[line], 2)
-    return end
 
 
 @inline

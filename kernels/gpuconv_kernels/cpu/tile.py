@@ -1,18 +1,19 @@
 """The register tile in which every dense product ends.
 
-    multiply(width, sums, pitch, accumulate, left, right, steps, count)
+    multiply(width, sums, pitch, accumulate, left, right, steps, count, queue)
 
 For each row, which has a pointer in the tuple `left`, and each of the first `width` vectors:
 
     sums[row * pitch + vector * lanes :] (+)= the sum of left[row][i] * right[j + vector * lanes :]
 
 over the first `count` int32 pairs (i, j) at `steps`. Terms are added in order, so the bits of a sum depend
-on neither its lane, its row nor the shape of the tile.
+on neither its lane, its row nor the shape of the tile. Meanwhile it prefetches from `queue`.
 """
 
 from typing import Any
 
 from gpuconv_kernels.cpu.helpers import Helper, each, inline, out_of_line, repeat, unroll
+from gpuconv_kernels.cpu.lookahead import first_due, prefetch_next
 from gpuconv_kernels.cpu.memory import Pointer, lanes_of, load, load_splat, store
 from gpuconv_kernels.cpu.vector import Vector, fma, splat
 
@@ -48,9 +49,12 @@ def _make_tile(rows: int, width: int, read_left: Helper) -> Helper:
 
     @out_of_line
     def tile(_: int, arguments: Any) -> None:
-        sums, pitch, accumulate, left, right, steps, count = arguments
+        sums, pitch, accumulate, left, right, steps, count, queue = arguments
         totals = repeat(rows, repeat(width, splat(0, load(sums, 0))))
+        due = first_due(queue)
         for step in range(count):
+            if step == due:
+                due = prefetch_next(queue, step)
             columns = unroll(width, load_vector, right + steps[2 * step + 1])
             totals = each(totals, add_row, left, steps[2 * step], columns)
         if accumulate:
@@ -88,9 +92,10 @@ def make_multiply(rows: int, vectors: int, read_left: Helper = load_splat) -> He
         right: Pointer,
         steps: Pointer,
         count: int,
+        queue: Pointer,
     ) -> None:
         while True:
-            tile(width, (sums, pitch, accumulate, left, right, steps, min(count, LONGEST_CHAIN)))
+            tile(width, (sums, pitch, accumulate, left, right, steps, min(count, LONGEST_CHAIN), queue))
             if count <= LONGEST_CHAIN:
                 return
             accumulate, steps, count = True, steps + 2 * LONGEST_CHAIN, count - LONGEST_CHAIN

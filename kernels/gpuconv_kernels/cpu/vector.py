@@ -16,9 +16,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from gpuconv_kernels.formats import FLOAT64, FLOATS, INT64, Format
+from gpuconv_kernels.formats import INT32 as INT32
 
 Vector = Any
-INT32 = Format("int32", 4)
 LANE_INDEX = ir.IntType(32)
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuconv_kernels.cpu.helpers import Helper, each, inline, out_of_line, repeat, unroll
+from gpuconv_kernels.cpu.lookahead import as_queue, ask, clear, pace
 from gpuconv_kernels.cpu.memory import Pointer, first_lanes, load, load_splat, pointer_to, store
 from gpuconv_kernels.cpu.shuffles import sum_lanes
 from gpuconv_kernels.cpu.specs.dense import WeightGradient, WeightGradientArgs
@@ -21,7 +22,6 @@ from gpuconv_kernels.cpu.staging import (
     block_at,
     corner,
     element,
-    look_ahead,
     make_copy_transposed,
     stage,
 )
@@ -29,8 +29,13 @@ from gpuconv_kernels.cpu.tile import keep_row, load_vector, make_multiply
 from gpuconv_kernels.cpu.vector import Vector, divide, select, splat
 
 
-class _Share(NamedTuple):
+class _Part(NamedTuple):
+    """One block of a work item."""
+
     split: int
+    block: Block
+    is_first: bool
+    is_last: bool
     channel: int  # among all channels
     c: int  # the same within its group
     channels: int
@@ -39,13 +44,15 @@ class _Share(NamedTuple):
 
 
 @inline
-def _locate(args: WeightGradientArgs, item: int) -> _Share:
+def _part_at(args: WeightGradientArgs, item: int, turn: int) -> _Part:
     item, k = divide(item, args.k_shares)
     item, c = divide(item, args.c_shares)
     split, group = divide(item, args.groups)
-    c, k, end_k = c * args.c_share, group * args.K + k * args.k_share, (group + 1) * args.K
-    return _Share(
-        split, group * args.C + c, c, min(args.c_share, args.C - c), k, min(k + args.k_share, end_k)
+    index, c, k = split * args.split_blocks + turn, c * args.c_share, group * args.K + k * args.k_share
+    is_last = turn + 1 == args.split_blocks or index + 1 == args.blocks
+    channels, end_k = min(args.c_share, args.C - c), min(k + args.k_share, (group + 1) * args.K)
+    return _Part(
+        split, block_at(args.blocking, index), turn == 0, is_last, group * args.C + c, c, channels, k, end_k
     )
 
 
@@ -167,69 +174,83 @@ def make_weight_gradient(config: WeightGradient) -> Callable:
     def dy_corner(args: WeightGradientArgs, block: Block, k: int) -> Pointer:
         return as_data(args.dy.data) + element(args.dy, block.image, k, block.row, block.col)
 
-    def weight_gradient(args: WeightGradientArgs, item: int, scratch: int) -> None:
-        share, x, staged = _locate(args, item), as_data(args.x.data), as_sums(scratch + SCRATCH_START)
-        panel, lists = as_sums(scratch + args.panel), as_table(scratch + args.step_lists)
-        terms, filter_size, has_bias = (
-            share.channels * args.taps,
-            args.C * args.taps,
-            args.dbias != 0 and share.c == 0,
+    @inline
+    def dw_corner(args: WeightGradientArgs, part: _Part, k: int) -> Pointer:
+        return as_sums(args.dw) + (part.split * args.split_pitch + (k * args.C + part.c) * args.taps)
+
+    @inline
+    def look_ahead(
+        args: WeightGradientArgs, queue: Pointer, part: _Part, following: _Part, k: int, sums: Pointer
+    ) -> None:
+        """Queues what is needed after this panel's products."""
+        clear(queue)
+        if part.is_last:
+            ask(queue, args.dw_lines, dw_corner(args, part, k), 0)
+        x = as_data(args.x.data) + corner(args.x, args.staging, following.block, following.channel)
+        ask(queue, args.x_lines, x, divide(k - part.k, args.panel_filters)[0])
+        if k + args.panel_filters < part.end_k:
+            ask(queue, args.dy_lines, dy_corner(args, part.block, k + args.panel_filters), 0)
+            ask(queue, args.sum_lines, sums + args.sums_pitch, 0)
+        else:
+            ask(queue, args.dy_lines, dy_corner(args, following.block, following.k), 0)
+
+    @inline
+    def multiply_panel(
+        args: WeightGradientArgs, scratch: int, part: _Part, filters: int, sums: Pointer
+    ) -> None:
+        staged, panel, queue = (
+            as_sums(scratch + SCRATCH_START),
+            as_sums(scratch + args.panel),
+            as_queue(scratch + args.queue),
         )
-        first_block = share.split * args.split_blocks
-        last_block = min(first_block + args.split_blocks, args.blocks) - 1
-        for index in range(first_block, last_block + 1):
-            block, following = (
-                block_at(args.blocking, index),
-                share if index < last_block else _locate(args, item + 1),
-            )
-            next_block = block_at(
-                args.blocking, index + 1 if index < last_block else following.split * args.split_blocks
-            )
-            next_x, x_asked = x + corner(args.x, args.staging, next_block, following.channel), 0
-            stage(staged, x, args.x, args.staging, block, share.channel, share.channels)
+        terms, kinds, width = (
+            part.channels * args.taps,
+            args.kinds,
+            (filters + vector_filters - 1) // vector_filters,
+        )
+        pace(queue, (terms + rows - 1) // rows * as_table(scratch + args.step_lists)[0])
+        for first in range(0, terms, rows * kinds):
+            for kind in range(kinds):
+                left = unroll(rows, _term, staged, as_table(args.terms), first + kind, kinds, terms - 1)
+                tile, steps = (
+                    sums + (first + kind) * span,
+                    as_table(scratch + args.step_lists) + kind * args.list_pitch,
+                )
+                multiply(
+                    width, tile, kinds * span, not part.is_first, left, panel, steps + 1, steps[0], queue
+                )
+
+    def weight_gradient(args: WeightGradientArgs, item: int, scratch: int) -> None:
+        staged, panel = as_sums(scratch + SCRATCH_START), as_sums(scratch + args.panel)
+        following = _part_at(args, item, 0)
+        has_bias = args.dbias != 0 and following.c == 0
+        for turn in range(min(args.split_blocks, args.blocks - following.split * args.split_blocks)):
+            part = following
+            following = _part_at(args, item + 1, 0) if part.is_last else _part_at(args, item, turn + 1)
+            stage(staged, as_data(args.x.data), args.x, args.staging, part.block, part.channel, part.channels)
             for kind in range(args.kinds):
-                list_steps(
-                    lists + kind * args.list_pitch, as_table(args.windows) + 4 * kind, args.staging, block
-                )
-            sums = as_sums(scratch + args.sums)
-            for k in range(share.k, share.end_k, args.panel_filters):
-                filters, next_k = min(args.panel_filters, share.end_k - k), k + args.panel_filters
+                steps = as_table(scratch + args.step_lists) + kind * args.list_pitch
+                list_steps(steps, as_table(args.windows) + 4 * kind, args.staging, part.block)
+            sums = as_sums(scratch + args.sums)  # the bias's, and then each term's
+            for k in range(part.k, part.end_k, args.panel_filters):
+                filters = min(args.panel_filters, part.end_k - k)
                 panel_steps = stage_panel(
-                    panel, dy_corner(args, block, k), args.dy, args.staging, block, filters
+                    panel, dy_corner(args, part.block, k), args.dy, args.staging, part.block, filters
                 )
-                next_dy = (
-                    dy_corner(args, block, next_k)
-                    if next_k < share.end_k
-                    else dy_corner(args, next_block, following.k)
-                )
-                part = share.split * args.split_pitch
-                dw = as_sums(args.dw) + (part + k * filter_size + share.c * args.taps)
-                width, dy_asked, dw_asked = (filters + vector_filters - 1) // vector_filters, 0, 0
                 if has_bias:
-                    sum_panel(sums, index > first_block, panel, panel_steps)
-                for first in range(0, terms, rows * args.kinds):
-                    for kind in range(args.kinds):
-                        x_asked = look_ahead(args.x_lookahead, next_x, x_asked)
-                        dy_asked = look_ahead(args.dy_lookahead, next_dy, dy_asked)
-                        if index == last_block:
-                            dw_asked = look_ahead(args.dw_lookahead, dw, dw_asked)
-                        left = unroll(
-                            rows, _term, staged, as_table(args.terms), first + kind, args.kinds, terms - 1
-                        )
-                        tile, steps = sums + (1 + first + kind) * span, lists + kind * args.list_pitch
-                        multiply(
-                            width,
-                            tile,
-                            args.kinds * span,
-                            index > first_block,
-                            left,
-                            panel,
-                            steps + 1,
-                            steps[0],
-                        )
-                if index == last_block:
-                    write_sums(as_sums(args.dbias) + (part + k), 1, sums, int(has_bias), filters)
-                    write_sums(dw, filter_size, sums + span, terms, filters)
+                    sum_panel(sums, turn > 0, panel, panel_steps)
+                look_ahead(args, as_queue(scratch + args.queue), part, following, k, sums)
+                multiply_panel(args, scratch, part, filters, sums + span)
+                if part.is_last:
+                    dbias = as_sums(args.dbias) + (part.split * args.split_pitch + k)
+                    write_sums(dbias, 1, sums, int(has_bias), filters)
+                    write_sums(
+                        dw_corner(args, part, k),
+                        args.C * args.taps,
+                        sums + span,
+                        part.channels * args.taps,
+                        filters,
+                    )
                 sums += args.sums_pitch
 
     return weight_gradient

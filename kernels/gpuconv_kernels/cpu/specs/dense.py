@@ -17,7 +17,6 @@ class Output(NamedTuple):
     col_phases: int
     slots: Table  # int32: where each phase's sums start within a channel's; -1 if it meets no tap
     channel_pitch: int  # of the sums
-    lookahead: Lookahead
 
 
 class CorrelateArgs(NamedTuple):
@@ -26,10 +25,14 @@ class CorrelateArgs(NamedTuple):
     output: Output
     blocking: Blocking
     staging: Staging
-    lookahead: Lookahead
+    input_lines: Lookahead  # of a chunk
+    weight_lines: Lookahead  # these are of one panel: the output channels of a tile
+    result_lines: Lookahead
+    sum_lines: Lookahead
     steps: Table  # int32 pairs, by phase, channel of a chunk and tap: offsets into weights and staged input
     phase_taps: Table  # int32, for the phases that have any
     phases: int
+    taps: int  # of all phases
     phase_pitch: int  # of the sums
     blocks: int
     in_channels: int  # of one group
@@ -40,7 +43,8 @@ class CorrelateArgs(NamedTuple):
     weight_group_stride: int
     weight_out_stride: int
     weight_in_stride: int
-    sums: int  # scratch
+    queue: int  # scratch
+    sums: int
     zeros: int
     zero_count: int
 
@@ -66,9 +70,10 @@ class WeightGradientArgs(NamedTuple):
     split_pitch: int
     blocking: Blocking
     staging: Staging
-    x_lookahead: Lookahead
-    dy_lookahead: Lookahead
-    dw_lookahead: Lookahead
+    x_lines: Lookahead
+    dy_lines: Lookahead
+    dw_lines: Lookahead
+    sum_lines: Lookahead
     terms: Table  # int32: the staged offset of each tap of each channel
     kinds: int  # of tile: one for each tap if padding is skipped, or else one whose rows mix taps
     windows: Table  # int32, for each kind: the first and the end row of its outputs, and likewise columns
@@ -83,7 +88,8 @@ class WeightGradientArgs(NamedTuple):
     k_share: int
     k_shares: int
     panel_filters: int
-    panel: int  # scratch
+    queue: int  # scratch
+    panel: int
     step_lists: int
     list_pitch: int
     sums: int

@@ -17,6 +17,7 @@ from gpuconv_kernels.spec import Buffer, Table
 
 LINE_BYTES = 64
 SCRATCH_START = 64  # the bytes before it are the runtime's header
+QUEUE_HEADER = QUEUE_LANES = 8
 
 
 class Images(NamedTuple):
@@ -64,8 +65,8 @@ class Staging(NamedTuple):
 
 
 class Lookahead(NamedTuple):
-    """The cache lines that the next block will read, to be asked for a few at a time between tiles."""
+    """The cache lines of a part of an array, to be prefetched in one or more turns."""
 
-    lines: Table  # int32 offsets from that block's corner
+    lines: Table  # int32 offsets in bytes from the part's corner
     count: int
-    per_tile: int
+    share: int  # of one turn

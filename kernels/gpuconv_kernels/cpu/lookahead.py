@@ -1,0 +1,52 @@
+"""A queue of cache lines that the register tile prefetches while it multiplies.
+
+Copies between tiles would otherwise wait for memory. Prefetches must be spread out: a CPU drops most of a burst.
+A queue is a pointer to int64: the three words below, and then the addresses.
+"""
+
+from gpuconv_kernels.cpu.helpers import inline
+from gpuconv_kernels.cpu.memory import Pointer, address_of, lanes_of, load_first, pointer_to, prefetch, store
+from gpuconv_kernels.cpu.specs.staging import QUEUE_HEADER, QUEUE_LANES, Lookahead
+from gpuconv_kernels.cpu.vector import divide, vector_of
+from gpuconv_kernels.formats import INT32, INT64
+
+_NEXT, _END, _GAP = range(3)
+_NEVER = -1
+
+as_queue = pointer_to(INT64, QUEUE_LANES)
+_as_offsets, _as_addresses = pointer_to(INT32, QUEUE_LANES), vector_of(INT64, QUEUE_LANES)
+
+
+@inline
+def clear(queue: Pointer) -> None:
+    queue[_NEXT] = queue[_END] = QUEUE_HEADER
+
+
+@inline
+def ask(queue: Pointer, lookahead: Lookahead, corner: Pointer, turn: int) -> None:
+    """Adds one turn's share of the lines."""
+    lines, end = _as_offsets(lookahead.lines) + turn * lookahead.share, queue[_END]
+    count = max(0, min(lookahead.share, lookahead.count - turn * lookahead.share))
+    for index in range(0, count, lanes_of(queue)):
+        store(queue, end + index, _as_addresses(load_first(lines, index, count - index)) + address_of(corner))
+    queue[_END] = end + count
+
+
+@inline
+def pace(queue: Pointer, steps: int) -> None:
+    """Spreads the lines over most of the steps that the coming tiles will take."""
+    queue[_GAP] = max(1, divide(steps * 7 // 8, queue[_END] - QUEUE_HEADER + 1)[0])
+
+
+@inline
+def first_due(queue: Pointer) -> int:
+    return 0 if queue[_NEXT] < queue[_END] else _NEVER
+
+
+@inline
+def prefetch_next(queue: Pointer, step: int) -> int:
+    """Returns the step at which the next line is due."""
+    index = queue[_NEXT]
+    prefetch(as_queue(queue[index]), 0, 2)
+    queue[_NEXT] = index + 1
+    return step + queue[_GAP] if index + 1 < queue[_END] else _NEVER
