@@ -62,9 +62,9 @@ wgmma_wait = instruction("wgmma.wait_group.sync.aligned $0;", inputs="n")  # unt
 
 
 @functools.cache
-def pin(count: int) -> Any:
+def pin(count: int, letter: str = "f") -> Any:
     """`sums = pin(count)(sums)` emits nothing, but keeps their uses from moving across a fence or a wait."""
-    return instruction("// pinned", "f" * count, updates=True)
+    return instruction("// pinned", letter * count, updates=True)
 
 
 @device

@@ -32,7 +32,7 @@ wait_for_copies = instruction("cp.async.wait_all;")
 # Before a barrier, by each thread that wrote shared memory which wgmma or a bulk copy touches next.
 fence_async_proxy = instruction("fence.proxy.async.shared::cta;")
 # (number, threads): a barrier among some of a block's warps. Number 0 is the whole block's.
-group_barrier = instruction("bar.sync $0, $1;", inputs="nn")
+group_barrier = instruction("bar.sync $0, $1;", inputs="rn")
 # A warpgroup's new count of registers per thread, on sm_90.
 release_registers = instruction("setmaxnreg.dec.sync.aligned.u32 $0;", inputs="n")
 claim_registers = instruction("setmaxnreg.inc.sync.aligned.u32 $0;", inputs="n")

@@ -3,63 +3,57 @@
 The constants come from data sheets and from counting instructions, not from timing. They only rank tilings.
 """
 
-import math
-
+from gpuconv.planner.cuda.rates import LAUNCH_SECONDS, operand_bytes
 from gpuconv.planner.cuda.tensor.layer import Layer
-from gpuconv.planner.cuda.tensor.tiling import Tiling
+from gpuconv.planner.cuda.tensor.tiling import Tiling, count_columns
 from gpuconv.planner.plan import ceil_div
 from gpuconv.planner.targets import CudaTarget
-from gpuconv_kernels.cuda.specs.tensor import PRODUCERS
+from gpuconv_kernels.cuda.specs.tensor import PRODUCERS, WARPGROUP, TensorConv
 
 # A multiprocessor's cycles for one mma.sync, on the chips that have full-rate TF32.
 MMA_CYCLES = {80: 2.0, 90: 1.6, 100: 2.0, 103: 2.0}
 GEFORCE_MMA_CYCLES = 8.0
 WAVEFRONT_BYTES = 128  # of shared memory, in a cycle
 L2_BYTES_PER_CYCLE = 32
-MEMORY_LATENCY, STEP_LATENCY, ROUND_LATENCY, SLICE_LATENCY = 800, 40, 100, 150  # cycles
-LAUNCH_SECONDS = 2e-6
+MEMORY_LATENCY, BURST_LATENCY, ROUND_LATENCY, SLICE_LATENCY = 800, 100, 100, 150  # cycles
 
 
-def count_tiles(layer: Layer, tiling: Tiling, samples: int) -> tuple[int, int]:
-    """Of pixels, and of channels over all the groups."""
-    tile, layout = tiling.kernel.tile, tiling.layout
-    pixels = samples * layout.strips * layout.strip_width * layer.rows.out
-    channel_tiles = ceil_div(layer.correlation.out_channels, tile.channels)
-    return ceil_div(pixels, tile.pixels), layer.problem.groups * channel_tiles
+def count_pixel_tiles(layer: Layer, tiling: Tiling, samples: int) -> int:
+    pixels = samples * tiling.layout.strips * tiling.layout.strip_width * layer.rows.out
+    return ceil_div(pixels, tiling.kernel.tile.pixels)
 
 
 def estimate(layer: Layer, tiling: Tiling, target: CudaTarget) -> float:
     """In seconds."""
-    kernel, problem = tiling.kernel, layer.problem
-    tensor, reads = _round_cycles(tiling, target)
-    rounds = layer.layers * layer.rounds
-    results = kernel.tile.warps * kernel.line * len(kernel.row_taps) * kernel.tile.channels
-    loaded = layer.layers * (layer.blocks * kernel.block_bytes + 4 * layer.depth * tiling.layout.fetched)
-    stored = results * problem.format.itemsize * (1 + problem.residual)
+    kernel, problem, rounds = tiling.kernel, layer.problem, layer.layers * layer.rounds
+    tiles = count_pixel_tiles(layer, tiling, problem.N) * count_columns(layer, kernel.tile)
+    turns, own_tiles = ceil_div(tiles, tiling.blocks), ceil_div(tiles * kernel.resident_blocks, tiling.blocks)
 
-    shared = rounds * reads + (2 * loaded + 8 * results + stored) / WAVEFRONT_BYTES
-    busiest = max(rounds * tensor, shared, (loaded + stored) / L2_BYTES_PER_CYCLE)
-    round_time = max(tensor, reads, kernel.steps * STEP_LATENCY) + ROUND_LATENCY * 4 / kernel.tile.warps
-    consumer, producer = rounds * round_time + _epilogue_cycles(tiling), _producer_cycles(layer, tiling)
+    results = kernel.tile.pixels * len(kernel.row_taps) * len(kernel.col_taps) * kernel.tile.channels
+    weights = layer.layers * layer.blocks * kernel.block_bytes / (turns if tiling.shared.resident else 1)
+    moved = weights + 4 * layer.layers * layer.depth * tiling.layout.fetched
+    moved += results * problem.format.itemsize * (1 + problem.residual)
+    tensor, reads = _round_cycles(kernel, target)
+    shared = rounds * reads + (moved + 8 * results) / WAVEFRONT_BYTES
 
-    tiles = ceil_div(math.prod(count_tiles(layer, tiling, problem.N)), target.multiprocessors)
-    turns = ceil_div(tiles, kernel.resident_blocks)
+    bursts = ceil_div(kernel.steps, kernel.burst)
+    round_time = max(tensor, reads, bursts * BURST_LATENCY) + ROUND_LATENCY * 4 / kernel.tile.warps
+    consumer, producer = rounds * round_time + _epilogue_cycles(kernel), _producer_cycles(layer, tiling)
     filling = MEMORY_LATENCY + producer * tiling.layers / layer.layers
-    cycles = filling + _overlapped(tiles * busiest, turns * consumer, turns * producer)
-    traffic = (math.prod(problem.x_shape) + math.prod(problem.y_shape)) * problem.format.itemsize
-    return 2 * LAUNCH_SECONDS + _overlapped(
-        cycles / target.clock_hz, traffic / target.memory_bytes_per_second
-    )
+    memory = operand_bytes(problem) / target.memory_bytes_per_second * target.clock_hz
+    busy = (own_tiles * each for each in (rounds * tensor, shared, moved / L2_BYTES_PER_CYCLE))
+    cycles = filling + _overlapped(memory, turns * consumer, turns * producer, *busy)
+    return 2 * LAUNCH_SECONDS + cycles / target.clock_hz
 
 
 def _overlapped(*times: float) -> float:
     """A little more than the longest: things that run at once still get in each other's way."""
-    return sum(time**6 for time in times) ** (1 / 6)
+    return sum(time**5 for time in times) ** (1 / 5)
 
 
-def _round_cycles(tiling: Tiling, target: CudaTarget) -> tuple[float, float]:
+def _round_cycles(kernel: TensorConv, target: CudaTarget) -> tuple[float, float]:
     """Of the tensor cores and of shared memory."""
-    kernel, (warps, fragments, channels) = tiling.kernel, tiling.kernel.tile
+    warps, fragments, channels = kernel.tile
     products = warps * kernel.round_blocks * fragments * (3 if kernel.split else 1)
     halo_reads = warps * kernel.steps * (4 * fragments + 1)
     if kernel.engine == "wgmma":
@@ -70,10 +64,9 @@ def _round_cycles(tiling: Tiling, target: CudaTarget) -> tuple[float, float]:
     ), halo_reads + weight_reads
 
 
-def _epilogue_cycles(tiling: Tiling) -> float:
-    kernel = tiling.kernel
+def _epilogue_cycles(kernel: TensorConv) -> float:
     slices = kernel.tile.channels // kernel.staged_lines * len(kernel.row_taps)
-    instructions = kernel.staged_lines * kernel.line / 32 * (3 + 10 / kernel.store)
+    instructions = kernel.staged_lines * kernel.line / WARPGROUP * (3 + 6 / kernel.store)
     return slices * (SLICE_LATENCY + 2 * instructions) + 2 * SLICE_LATENCY
 
 
@@ -81,10 +74,10 @@ def _producer_cycles(layer: Layer, tiling: Tiling) -> float:
     kernel, cells = tiling.kernel, tiling.layout.cells
     planes = tiling.layers * layer.depth * 4 // kernel.slot_bytes
     units = ceil_div(planes // kernel.bundle * cells, PRODUCERS)
-    if kernel.paired:
-        issue = kernel.batch * (40 + kernel.bundle * (16 + 2 * kernel.cell))
-        chunk = ceil_div(units, kernel.batch) * (MEMORY_LATENCY + issue)
+    if kernel.loads.by_hand:
+        issue = units * (40 + kernel.bundle * (16 + 3 * kernel.loads.cell))
+        chunk = issue + ceil_div(units, kernel.batch) * MEMORY_LATENCY
     else:
-        issue = units * (80 + 10 * kernel.bundle)
+        issue = units * (60 + 10 * kernel.bundle)
         chunk = max(issue, (issue + MEMORY_LATENCY) // (tiling.shared.stages - 1))
-    return layer.layers // tiling.layers * chunk + 200 * (1 + ceil_div(cells, PRODUCERS))
+    return layer.layers // tiling.layers * chunk + 300 * (1 + ceil_div(cells, 2 * PRODUCERS))

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 
-from gpuconv.planner.cuda.tensor.cost import count_tiles
+from gpuconv.planner.cuda.batches import Batch, batches
+from gpuconv.planner.cuda.tensor.cost import count_pixel_tiles
 from gpuconv.planner.cuda.tensor.halo import Bands
 from gpuconv.planner.cuda.tensor.layer import Layer
-from gpuconv.planner.cuda.tensor.tiling import Tiling
+from gpuconv.planner.cuda.tensor.tiling import Tiling, count_columns
 from gpuconv.planner.plan import Launch, ceil_div
-from gpuconv.problem import SIZE_LIMIT
 from gpuconv_kernels.cuda.specs.divisor import divisor
 from gpuconv_kernels.cuda.specs.tensor import (
     STEP_WORDS,
@@ -22,7 +22,7 @@ from gpuconv_kernels.cuda.specs.tensor import (
     TensorArgs,
     Work,
 )
-from gpuconv_kernels.spec import NULL, Buffer
+from gpuconv_kernels.spec import Buffer
 from gpuconv_kernels.window import Axis
 
 PACKED = Buffer("packed")
@@ -33,15 +33,16 @@ def workspace(layer: Layer, tiling: Tiling) -> dict[str, int]:
     return {PACKED.name: len(_column_parts(layer, tiling)[0]) * _column_bytes(layer, tiling)}
 
 
-def launches(layer: Layer, tiling: Tiling, multiprocessors: int) -> Iterator[Launch]:
-    N, sample_tiles = layer.problem.N, count_tiles(layer, tiling, 1)[0]
+def launches(layer: Layer, tiling: Tiling) -> Iterator[Launch]:
     for columns in _column_parts(layer, tiling):
         yield _pack(layer, tiling, columns)
-        most = max(1, SIZE_LIMIT // (sample_tiles * max(tiling.kernel.tile.pixels, len(columns))))
-        for first in range(0, N, most):
-            args = _arguments(layer, tiling, columns, range(first, min(first + most, N)))
-            blocks = min(args.work.tiles, multiprocessors * tiling.kernel.resident_blocks)
-            yield Launch(tiling.kernel, args, (blocks, 1, 1), tiling.shared_bytes)
+        indices = count_pixel_tiles(layer, tiling, 1) * max(tiling.kernel.tile.pixels, len(columns))
+
+        for batch in batches(layer.problem.N, indices):
+            args = _arguments(layer, tiling, columns, batch)
+            yield Launch(
+                tiling.kernel, args, (min(args.work.tiles, tiling.blocks), 1, 1), tiling.shared_bytes
+            )
 
 
 def sample_sizes(layer: Layer) -> tuple[int, int]:
@@ -55,10 +56,9 @@ def _column_bytes(layer: Layer, tiling: Tiling) -> int:
 
 
 def _column_parts(layer: Layer, tiling: Tiling) -> list[range]:
-    columns, most = (
-        count_tiles(layer, tiling, 1)[1],
-        max(1, MOST_PACKED_BYTES // _column_bytes(layer, tiling)),
-    )
+    """Weights that stay resident fit in the blocks' shared memory, and so in one part."""
+    columns = count_columns(layer, tiling.kernel.tile)
+    most = max(1, MOST_PACKED_BYTES // _column_bytes(layer, tiling))
     return [range(first, min(first + most, columns)) for first in range(0, columns, most)]
 
 
@@ -88,16 +88,11 @@ def _pack(layer: Layer, tiling: Tiling, columns: range) -> Launch:
     return Launch(kernel, args, (ceil_div(args.words, kernel.threads), 1, 1))
 
 
-def _arguments(layer: Layer, tiling: Tiling, columns: range, samples: range) -> TensorArgs:
+def _arguments(layer: Layer, tiling: Tiling, columns: range, batch: Batch) -> TensorArgs:
     correlation, layout, kernel = layer.correlation, tiling.layout, tiling.kernel
     source_size, result_size = sample_sizes(layer)
-
-    def part(buffer: Buffer, sample_size: int) -> Buffer:
-        skipped = 0 if buffer == NULL else samples.start * sample_size * kernel.format.itemsize
-        return buffer._replace(offset=skipped)
-
     work = Work(
-        tiles=count_tiles(layer, tiling, len(samples))[0] * len(columns),
+        tiles=count_pixel_tiles(layer, tiling, batch.size) * len(columns),
         columns=divisor(len(columns)),
         first_column=columns.start,
         channel_tiles=divisor(ceil_div(correlation.out_channels, kernel.tile.channels)),
@@ -105,23 +100,22 @@ def _arguments(layer: Layer, tiling: Tiling, columns: range, samples: range) -> 
         rounds=tiling.layers * layer.rounds,
     )
     pixels = Pixels(
-        len(samples), *map(divisor, (layout.strips, layout.strip_width * layer.rows.out, layout.strip_width))
+        batch.size, *map(divisor, (layout.strips, layout.strip_width * layer.rows.out, layout.strip_width))
     )
     halo = Halo(
-        source=part(correlation.source, source_size),
+        source=batch.of(correlation.source, (source_size,), kernel.format),
         channels=correlation.in_channels,
         sample_size=source_size,
-        rows=_halo_axis(layer.rows, layout.rows, 0),
-        cols=_halo_axis(layer.cols, layout.cols, layout.lead),
+        rows=_halo_axis(layer.rows, layout.rows, layout.row_band_slots),
+        cols=_halo_axis(layer.cols, layout.cols, layout.col_band_slots),
         padding_mode=layer.problem.padding_mode,
-        lead=layout.lead,
+        col_bands=divisor(layout.col_bands),
         row_cells=divisor(layout.row_cells),
         panel_cells=divisor(layout.row_cells * (layer.rows.out + layout.rows.reach)),
         band_cells=divisor(layout.band_cells),
         cells=divisor(layout.cells),
         row_slots=layout.row_slots,
         panel_slots=layout.panel_slots,
-        band_slots=layout.band_slots,
         plane_slots=layout.plane_slots,
         planes=tiling.layers * layer.depth * 4 // kernel.slot_bytes,
     )
@@ -132,9 +126,9 @@ def _arguments(layer: Layer, tiling: Tiling, columns: range, samples: range) -> 
         steps=divisor(layer.rounds * layer.steps),
     )
     results = Results(
-        result=part(correlation.result, result_size),
+        result=batch.of(correlation.result, (result_size,), kernel.format),
         bias=correlation.bias,
-        residual=part(correlation.residual, result_size),
+        residual=batch.of(correlation.residual, (result_size,), kernel.format),
         channels=correlation.out_channels,
         sample_size=result_size,
         height=correlation.height,
@@ -143,13 +137,16 @@ def _arguments(layer: Layer, tiling: Tiling, columns: range, samples: range) -> 
     return TensorArgs(PACKED, work, pixels, halo, reduction, results, tiling.shared)
 
 
-def _halo_axis(axis: Axis, bands: Bands, lead: int) -> HaloAxis:
+def _halo_axis(axis: Axis, bands: Bands, band_slots: int) -> HaloAxis:
     return HaloAxis(
-        axis.size,
-        axis.stride,
-        axis.dilation,
-        axis.before + lead,
-        divisor(bands.copies),
-        bands.shift,
-        bands.reach,
+        size=axis.size,
+        stride=axis.stride,
+        dilation=axis.dilation,
+        before=axis.before + bands.lead,
+        tap_step=bands.tap_step,
+        lead=bands.lead,
+        period=divisor(bands.period),
+        shift=bands.shift,
+        reach=bands.reach,
+        band_slots=band_slots,
     )

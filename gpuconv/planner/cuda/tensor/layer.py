@@ -39,11 +39,6 @@ class Layer(NamedTuple):
         return (self.row_taps, self.col_taps) != (DENSE, DENSE)
 
     @property
-    def live_phases(self) -> int:
-        """Those that meet a tap. The others are just the bias."""
-        return math.prod(sum(max(taps) != NO_TAP for taps in axis) for axis in (self.row_taps, self.col_taps))
-
-    @property
     def taps(self) -> int:
         return self.problem.rows.taps * self.problem.cols.taps
 

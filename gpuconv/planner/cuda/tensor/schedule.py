@@ -1,6 +1,7 @@
 """Ranks a layer's tilings, and makes a plan and a trial of each."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 
 from gpuconv.planner.cuda.tensor.cost import MMA_CYCLES, estimate
@@ -52,12 +53,12 @@ def make_plan(layer: Layer, tiling: Tiling, target: CudaTarget, seconds: float) 
     phases = f" x {len(layer.row_taps) * len(layer.col_taps)} stride phases" * layer.phased
     reason = (
         f"{'mma.sync' if kernel.engine == 'mma' else 'wgmma'} on {numbers}, tiles of {tile.pixels} pixels x "
-        f"{tile.channels} channels{phases}, {tiling.shared.stages} stages, {kernel.cell} pixels a load"
+        f"{tile.channels} channels{phases}, {tiling.shared.stages} stages, {kernel.loads.cell} pixels a load"
     )
     return Plan(
         schedule="tensor cores",
         reason=reason,
-        launches=tuple(launches(layer, tiling, target.multiprocessors)),
+        launches=tuple(launches(layer, tiling)),
         seconds=seconds,
         summation=(kernel.engine, layer.depth, layer.steps),
         workspace=workspace(layer, tiling),
@@ -66,24 +67,26 @@ def make_plan(layer: Layer, tiling: Tiling, target: CudaTarget, seconds: float) 
 
 
 def _trial(layer: Layer, tiling: Tiling, target: CudaTarget) -> tuple[Conv, Plan]:
-    """A small layer on the same kernels, with a ragged last tile, chunk and column, on one multiprocessor."""
+    """A small layer on the same kernels: two blocks, each with two tiles, all ragged in the end."""
     kernel, problem = tiling.kernel, layer.problem
     source = (TRIAL_STAGES + 1) * layer.depth * 4 // problem.format.itemsize - 1
     C, K = (source, kernel.tile.channels + 3)[:: 1 if problem.direction == "forward" else -1]
-    least = 8
-    while True:  # smaller images have more halo; at worst this ends on the layer's own size
-        rows, cols = _shrunk(problem.rows, least), _shrunk(problem.cols, least)
+    # Smaller images have more halo. At worst this ends on the layer's own, which is known to fit.
+    for doublings, resident in itertools.product(range(3, 32), (bool(tiling.shared.resident), False)):
+        rows, cols = _shrunk(problem.rows, 1 << doublings), _shrunk(problem.cols, 1 << doublings)
         small = windows(problem._replace(C=C, K=K, groups=1, rows=rows, cols=cols))
-        layout = best_layout(small, kernel.cell, kernel.tile.pixels)
         small = small._replace(depth=layer.depth, steps=layer.steps, rounds=layer.rounds)
-        if layout and (staged := with_stages(small, kernel, layout, 1, target)).shared.stages >= TRIAL_STAGES:
+        layout = best_layout(small, kernel.loads, kernel.tile.pixels)
+        if (
+            layout
+            and (staged := with_stages(small, kernel, layout, target, 1, resident)).shared.stages
+            >= TRIAL_STAGES
+        ):
             break
-        least *= 2
-    small = small._replace(
-        problem=small.problem._replace(N=kernel.tile.pixels // (small.rows.out * small.cols.out) + 1)
-    )
-    staged = staged._replace(shared=staged.shared._replace(stages=TRIAL_STAGES))
-    return small.problem, make_plan(small, staged, target._replace(multiprocessors=1), 0.0)
+    samples = kernel.tile.pixels // (small.rows.out * small.cols.out) + 1
+    small = small._replace(problem=small.problem._replace(N=samples))
+    staged = staged._replace(blocks=2, shared=staged.shared._replace(stages=TRIAL_STAGES))
+    return small.problem, make_plan(small, staged, target, 0.0)
 
 
 def _shrunk(axis: Axis, least: int) -> Axis:

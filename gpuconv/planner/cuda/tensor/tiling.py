@@ -1,5 +1,7 @@
 """The ways to cut a layer into tiles and stages."""
 
+import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -22,98 +24,121 @@ class Tiling(NamedTuple):
     layout: Layout
     layers: int  # of a chunk
     shared: Shared
+    blocks: int  # that run at once
 
     @property
     def shared_bytes(self) -> int:
-        return self.shared.first_stage + self.shared.stages * self.shared.stage_bytes
+        return self.shared.halos + self.shared.stages * self.shared.halo_bytes
+
+
+def count_columns(layer: Layer, tile: Tile) -> int:
+    """The tiles of channels, over all the groups."""
+    return layer.problem.groups * ceil_div(layer.correlation.out_channels, tile.channels)
 
 
 def engines(layer: Layer, target: CudaTarget) -> tuple[Engine, ...]:
     """Best first. A narrow wgmma takes as long as one of 32 channels."""
-    wide = layer.correlation.out_channels > 16 and layer.live_phases <= 4
-    short = not layer.phased or layer.blocks <= MOST_STEPS * layer.live_phases
+    phases = len(layer.row_taps) * len(layer.col_taps)
+    wide = layer.correlation.out_channels > 16 and (phases <= 4 or layer.taps == 1)
+    short = layer.steps <= MOST_STEPS or not layer.split
     return ("wgmma", "mma") if target.arch == 90 and wide and short else ("mma",)
 
 
 def tilings(layer: Layer, engine: Engine, target: CudaTarget) -> Iterator[Tiling]:
     """Those that leave room for two stages."""
-    loads, layouts = choose_loads(layer), {}
-    planes = layer.depth * (1 if loads.paired else 4 // layer.problem.format.itemsize)
-    for tile in _tiles(layer, engine):
-        if tile.pixels not in layouts:
-            layouts[tile.pixels] = best_layout(layer, loads.cell, tile.pixels)
-        if layout := layouts[tile.pixels]:
-            kernel = TensorConv(
-                format=layer.problem.format,
-                split=layer.split,
-                engine=engine,
-                tile=tile,
-                steps=layer.steps,
-                row_taps=layer.row_taps,
-                col_taps=layer.col_taps,
-                paired=loads.paired,
-                cell=loads.cell,
-                bundle=max(count for count in range(1, 9) if planes % count == 0),
-                folds=layer.problem.padding_mode != ZEROS,
-                store=_store_width(layer, layout),
-                residual=layer.problem.residual,
-                activation=layer.problem.activation,
-            )
-            tiling = _deepest_chunks(layer, kernel, layout, target)
-            if tiling.shared.stages >= 2:
-                yield tiling
+    loads = choose_loads(layer)
+    planes = layer.depth * (1 if loads.by_hand else 4 // layer.problem.format.itemsize)
+    layout_for = functools.cache(functools.partial(best_layout, layer, loads))
 
+    def configure(tile: Tile, store: int = 1) -> TensorConv:
+        return TensorConv(
+            format=layer.problem.format,
+            split=layer.split,
+            engine=engine,
+            tile=tile,
+            steps=layer.steps,
+            row_taps=layer.row_taps,
+            col_taps=layer.col_taps,
+            loads=loads,
+            bundle=max(count for count in range(1, 9) if planes % count == 0),
+            folds=layer.problem.padding_mode != ZEROS,
+            store=store,
+            residual=layer.problem.residual,
+            activation=layer.problem.activation,
+        )
 
-def with_stages(layer: Layer, kernel: TensorConv, layout: Layout, layers: int, target: CudaTarget) -> Tiling:
-    """With as many stages as are useful and fit, which may be none."""
-    weight_bytes = layers * layer.blocks * kernel.block_bytes
-    stage_bytes = round_up(weight_bytes + 4 * layers * layer.depth * layout.plane_slots, 128)
-    cell_table = RING_BYTES + layers * layer.rounds * layer.steps * STEP_BYTES
-    staging = round_up(cell_table + 8 * layout.cells, 16)
-    first_stage = round_up(staging + kernel.tile.warps * kernel.staging_bytes, 128)
-    room = (target.shared_bytes + RESERVED_BYTES) // kernel.resident_blocks - RESERVED_BYTES - first_stage
-    useful = min(MOST_STAGES, max(4, (64 << 10) // stage_bytes))  # what is left serves as L1
-    stages = min(useful, room // stage_bytes)
-    shared = Shared(RING_BYTES, cell_table, staging, first_stage, stage_bytes, weight_bytes, stages)
-    return Tiling(kernel, layout, layers, shared)
+    def fit(tile: Tile) -> Tiling | None:
+        if _has_registers(configure(tile)) and (layout := layout_for(tile.pixels)):
+            tiling = _best_stages(layer, configure(tile, _store_width(layer, layout)), layout, target)
+            return tiling if tiling.shared.stages >= 2 else None
+        return None
 
-
-def _deepest_chunks(layer: Layer, kernel: TensorConv, layout: Layout, target: CudaTarget) -> Tiling:
-    for layers in (4, 3, 2):
-        if layer.layers % layers == 0:
-            tiling = with_stages(layer, kernel, layout, layers, target)
-            if tiling.shared.stages >= 4:
-                return tiling
-    return with_stages(layer, kernel, layout, 1, target)
-
-
-def _tiles(layer: Layer, engine: Engine) -> Iterator[Tile]:
-    """For each count of warps and channels, the most pixels that the registers hold, and one small tile."""
-    out = layer.correlation.out_channels
+    out, found = layer.correlation.out_channels, {}
     even = {ceil_div(out, ceil_div(out, most)) for most in (256, 128, 64, 32, 16, 8)}
     widths = sorted({round_up(each, 8 if each <= 64 else 16) for each in even}, reverse=True)
-    found = []
-    for warps in (8, 4):
-        fitting = [
-            next((tile for f in (4, 2, 1) if _fits(layer, engine, tile := Tile(warps, f, channels))), None)
-            for channels in widths
-        ]
-        found += [tile for tile in fitting if tile][:3]
-    if found:
-        small = [Tile(4, 1, channels) for channels in widths if channels <= 64 and channels != 8] + [
-            Tile(4, 1, 8)
-        ]
-        found += [tile for tile in small if _fits(layer, engine, tile)][:3]
-    yield from dict.fromkeys(found)
+    families = [(8, (4, 2, 1), 3), (4, (4, 2, 1), 2), (12, (2, 1), int(engine == "wgmma")), (4, (1,), 3)]
+    for warps, fragments, count in families:  # of each, the widest few, each with the most pixels that fit
+        allowed = widths if len(fragments) > 1 else [channels for channels in widths if channels <= 64]
+        largest = (
+            next(filter(None, (fit(Tile(warps, f, channels)) for f in fragments)), None)
+            for channels in allowed
+        )
+        found |= {tiling.kernel: tiling for tiling in itertools.islice(filter(None, largest), count)}
+    return iter(found.values())
 
 
-def _fits(layer: Layer, engine: Engine, tile: Tile) -> bool:
-    sums = layer.live_phases * tile.fragments * tile.channels // 2
-    if engine == "wgmma":
-        operands = 8 * tile.fragments * (1 + layer.split)
-        return sums * (1 + layer.split) <= 128 and operands <= 32
-    products = layer.blocks // layer.rounds * tile.fragments * tile.channels // 8 * (3 if layer.split else 1)
-    return sums <= 16 * tile.warps and (products <= MOST_UNROLLED or tile == (4, 1, 8))
+def with_stages(
+    layer: Layer, kernel: TensorConv, layout: Layout, target: CudaTarget, layers: int, resident: bool
+) -> Tiling:
+    """With as many stages as are useful and fit, which may be none."""
+    weight_bytes = layers * layer.blocks * kernel.block_bytes
+    halo_bytes = 4 * layers * layer.depth * layout.plane_slots
+    cell_table = RING_BYTES + layers * layer.rounds * layer.steps * STEP_BYTES
+    staging = round_up(cell_table + 8 * layout.cells, 16)
+    weights = round_up(staging + kernel.tile.warps // 4 * kernel.staging_bytes, 128)
+    kept, stage_bytes = (
+        (layer.layers // layers * weight_bytes, halo_bytes) if resident else (0, halo_bytes + weight_bytes)
+    )
+    room = (target.shared_bytes + RESERVED_BYTES) // kernel.resident_blocks - RESERVED_BYTES - weights - kept
+    useful = min(
+        MOST_STAGES, max(4, (96 << 10) // kernel.resident_blocks // stage_bytes)
+    )  # the rest serves as L1
+    stages = min(useful, room // stage_bytes)
+    halos = weights + (kept or stages * weight_bytes)
+    shared = Shared(
+        RING_BYTES, cell_table, staging, weights, weight_bytes, halos, halo_bytes, stages, resident
+    )
+    blocks = target.multiprocessors * kernel.resident_blocks
+    return Tiling(
+        kernel, layout, layers, shared, blocks - resident * (blocks % count_columns(layer, kernel.tile))
+    )
+
+
+def _best_stages(layer: Layer, kernel: TensorConv, layout: Layout, target: CudaTarget) -> Tiling:
+    """Keeps the weights if that leaves few blocks idle, and then takes deep chunks, while stages are plenty."""
+    blocks = target.multiprocessors * kernel.resident_blocks
+    streamed = with_stages(layer, kernel, layout, target, 1, resident=False)
+    kept = with_stages(layer, kernel, layout, target, 1, resident=True)
+    resident = kept.blocks >= 0.96 * blocks and kept.shared.stages >= max(2, min(3, streamed.shared.stages))
+    for layers in (4, 3, 2):
+        if layer.layers % layers == 0:
+            tiling = with_stages(layer, kernel, layout, target, layers, resident)
+            if tiling.shared.stages >= 4:
+                return tiling
+    return kept if resident else streamed
+
+
+def _has_registers(kernel: TensorConv) -> bool:
+    if kernel.engine == "wgmma":
+        return (
+            kernel.sums <= 128
+            and kernel.fragment_registers <= 16
+            and kernel.registers.producer >= (72 if kernel.loads.by_hand else 56)
+        )
+    _, fragments, channels = kernel.tile
+    products = kernel.round_blocks * fragments * channels // 8 * (3 if kernel.split else 1)
+    fits = kernel.sums + kernel.fragment_registers + 32 <= kernel.registers.consumer
+    return fits and (products <= MOST_UNROLLED or (fragments, channels) == (1, 8))
 
 
 def _store_width(layer: Layer, layout: Layout) -> int:

@@ -4,6 +4,7 @@ docs/tensor-cores.md draws the layouts and defines the words used here: plane, s
 """
 
 import dataclasses
+import functools
 import math
 from typing import ClassVar, Literal, NamedTuple
 
@@ -11,7 +12,7 @@ from gpuconv_kernels.cuda.specs.divisor import Divisor
 from gpuconv_kernels.formats import Format
 from gpuconv_kernels.spec import Buffer, CudaKernel
 
-PRODUCERS = 128  # threads
+WARPGROUP = PRODUCERS = 128  # threads
 STEP_WORDS = 8
 STEP_BYTES = 4 * STEP_WORDS
 NO_TAP = -1
@@ -22,7 +23,7 @@ DENSE: PhaseTaps = ((0,),)
 
 
 class Pixels(NamedTuple):
-    """The order of the pixels: by sample, strip of columns, row and column. A panel is one strip of one sample."""
+    """Pixels are in order of sample, strip of columns, row and column. A panel is one sample's strip."""
 
     samples: int
     strips: Divisor
@@ -44,16 +45,20 @@ class Work(NamedTuple):
 class HaloAxis(NamedTuple):
     """Position `i` of a band shows input `i * stride + band * dilation - before`.
 
-    Tap `t` of output `o` reads position `o + t // bands * shift` of band `t % bands`.
+    With `u = t * tap_step + lead`, tap `t` of output `o` reads position `o + u // period * shift` of band
+    `u % period`.
     """
 
     size: int
     stride: int
     dilation: int
     before: int
-    bands: Divisor
+    tap_step: int
+    lead: int
+    period: Divisor
     shift: int
-    reach: int  # of the last tap
+    reach: int  # the positions from an output's own to its last tap's
+    band_slots: int
 
 
 class Halo(NamedTuple):
@@ -63,14 +68,13 @@ class Halo(NamedTuple):
     rows: HaloAxis
     cols: HaloAxis
     padding_mode: int
-    lead: int  # slots before a row's first window, which align its cells
+    col_bands: Divisor  # that have cells of their own
     row_cells: Divisor
     panel_cells: Divisor
     band_cells: Divisor  # the most that a tile needs
     cells: Divisor  # of all bands
     row_slots: int
     panel_slots: int
-    band_slots: int
     plane_slots: int
     planes: int  # of a stage
 
@@ -95,15 +99,17 @@ class Results(NamedTuple):
 
 
 class Shared(NamedTuple):
-    """Offsets in shared memory. A stage holds weights, then the halo."""
+    """Offsets and sizes in shared memory."""
 
     tap_table: int
     cell_table: int
     staging: int
-    first_stage: int
-    stage_bytes: int
-    weight_bytes: int
+    weights: int
+    weight_bytes: int  # of a chunk
+    halos: int
+    halo_bytes: int
     stages: int
+    resident: int  # if 1, a block's tiles all have the same weights, and it keeps every chunk of them
 
 
 class TensorArgs(NamedTuple):
@@ -126,6 +132,25 @@ class Tile(NamedTuple):
         return 16 * self.fragments * self.warps
 
 
+class Registers(NamedTuple):
+    producer: int
+    consumer: int
+
+
+class Loads(NamedTuple):
+    """How producers move a cell: a run of pixels in a row of the source."""
+
+    by_hand: bool  # through registers, which pairs 16-bit channels; otherwise by asynchronous copies
+    cell: int  # pixels
+    spread: int = 1  # the column stride, if a cell's pixels are dealt out to its bands
+    bands: int = 1  # how many of those some tap reads
+
+    @property
+    def slots(self) -> int:
+        """That a cell fills in one band."""
+        return self.cell // self.spread
+
+
 @dataclasses.dataclass(frozen=True)
 class TensorConv(CudaKernel):
     body = "gpuconv_kernels.cuda.tensor.kernel:tensor_conv"
@@ -139,8 +164,7 @@ class TensorConv(CudaKernel):
     steps: int  # of a round
     row_taps: PhaseTaps
     col_taps: PhaseTaps
-    paired: bool  # a plane interleaves two 16-bit channels; otherwise it is a copy of one channel
-    cell: int  # the pixels of one load
+    loads: Loads
     bundle: int  # the planes that a producer loads for each cell it looks up
     folds: bool  # the padding is not zeros
     store: int  # the pixels of one store
@@ -153,11 +177,11 @@ class TensorConv(CudaKernel):
 
     @property
     def resident_blocks(self) -> int:
-        return 8 // self.tile.warps
+        return 2 if self.tile.warps == 4 else 1
 
     @property
     def slot_bytes(self) -> int:
-        return 4 if self.paired else self.format.itemsize
+        return 4 if self.loads.by_hand else self.format.itemsize
 
     @property
     def block_bytes(self) -> int:
@@ -177,28 +201,58 @@ class TensorConv(CudaKernel):
         return self.steps // self.positions * math.prod(self.filter_shape)
 
     @property
+    def sums(self) -> int:
+        """Of a thread. A phase that meets no tap takes no registers."""
+        rows, cols = (sum(max(taps) != NO_TAP for taps in axis) for axis in (self.row_taps, self.col_taps))
+        return rows * cols * self.tile.fragments * self.tile.channels // 2
+
+    @property
+    def fragment_registers(self) -> int:
+        """For one step."""
+        return 4 * self.tile.fragments * (1 + self.split)
+
+    @property
+    def burst(self) -> int:
+        """The steps that wgmma starts together: enough work to hide the loading of the next ones."""
+        work = self.tile.fragments * self.tile.channels * (3 if self.split else 1)
+        room = 16 if self.sums * (1 + self.split) > 32 else 32
+        return max(1, min(256 // work, room // self.fragment_registers, (self.steps + 1) // 2))
+
+    @functools.cached_property
+    def registers(self) -> Registers:
+        """wgmma consumers take what they need from the producers' share, which may leave too little."""
+        each = min(65536 // (self.threads * self.resident_blocks), 255) // 8 * 8
+        held = self.sums * (1 + self.split) + 2 * self.burst * self.fragment_registers
+        needed = -(-max(held + 32, self.sums + 48) // 8) * 8 if self.engine == "wgmma" else 0
+        extra = max(0, needed - each)
+        return Registers(each - extra * self.tile.warps // 4, each + extra)
+
+    @property
     def batch(self) -> int:
-        """The bundles of paired planes that a producer has in flight, in about 64 registers."""
-        return max(1, min(8, 32 // (self.bundle * max(1, self.cell // 2))))
+        """The cells that a producer looks up and loads before it stores any."""
+        if not self.loads.by_hand:
+            return 2
+        words = self.bundle * max(self.loads.cell, 4 // self.format.itemsize)
+        return max(1, min(8, (self.registers.producer - 36) // (words + 3)))
 
     @property
     def line(self) -> int:
-        """The results that a warp has for one channel and row phase."""
-        return 16 * self.tile.fragments * len(self.col_taps)
+        """The results that a warpgroup has for one channel and row phase."""
+        return 64 * self.tile.fragments * len(self.col_taps)
 
     @property
     def staged_lines(self) -> int:
-        return math.gcd(self.tile.channels, 32 if self.line <= 16 else 16 if self.line <= 32 else 8)
+        return math.gcd(self.tile.channels, 32 if self.line <= 64 else 16 if self.line <= 128 else 8)
 
     @property
     def line_pitch(self) -> int:
-        """In floats. Lanes write lines 0, 2, 4 and 6 at once, which then start 8 banks apart."""
+        """In floats. A warp writes lines 0, 2, 4 and 6 at once, which then start 8 banks apart."""
         return self.line + 4
 
     @property
     def staging_bytes(self) -> int:
-        """Of one warp."""
-        return 4 * self.staged_lines * self.line_pitch
+        """Of one warpgroup: its lines, then the tile's biases."""
+        return 4 * (self.staged_lines * self.line_pitch + self.tile.channels)
 
 
 class PackArgs(NamedTuple):

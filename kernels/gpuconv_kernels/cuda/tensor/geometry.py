@@ -36,6 +36,12 @@ def slot_of(halo: Value, place: Value, origin: Value) -> Value:
 
 
 @device
+def _tap_slot(axis: Value, tap: Value, position_slots: Value) -> Value:
+    shifts, band = divide(tap * axis.tap_step + axis.lead, axis.period)
+    return shifts * axis.shift * position_slots + band * axis.band_slots
+
+
+@device
 def term_slot(halo: Value, reduction: Value, step: Value, word: Value) -> Value:
     """How far from a pixel's own slot a word of one of a stage's steps lies.
 
@@ -45,9 +51,5 @@ def term_slot(halo: Value, reduction: Value, step: Value, word: Value) -> Value:
     layer, step = divide(step, reduction.steps)
     tap, plane = divide(min(step * STEP_WORDS + word, reduction.words - 1), reduction.depth)
     r, s = divide(tap, reduction.filter_width)
-    row, row_band = divide(r, halo.rows.bands)
-    col, col_band = divide(s, halo.cols.bands)
     plane += layer * reduction.depth.value
-    band = row_band * halo.cols.bands.value + col_band
-    shift = row * halo.rows.shift * halo.row_slots + col * halo.cols.shift + halo.lead
-    return plane * halo.plane_slots + band * halo.band_slots + shift
+    return plane * halo.plane_slots + _tap_slot(halo.rows, r, halo.row_slots) + _tap_slot(halo.cols, s, 1)

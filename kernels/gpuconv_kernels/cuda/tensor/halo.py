@@ -7,30 +7,47 @@ channel of the source, or NOWHERE for zeros, and its offset in a plane, or NOWHE
 from typing import Any
 
 from gpuconv_kernels.cuda.integers import unrolled, wide
-from gpuconv_kernels.cuda.memory import load, load_vector, pointer
+from gpuconv_kernels.cuda.memory import load, load_vector, pointer, store
 from gpuconv_kernels.cuda.pipeline import copy_async
-from gpuconv_kernels.cuda.ptx import divide, permute_bytes
+from gpuconv_kernels.cuda.ptx import divide, permute_bytes, within
 from gpuconv_kernels.cuda.registers import INT32, UINT16, UINT32, registers, select
 from gpuconv_kernels.cuda.specs.tensor import PRODUCERS, TensorConv
 from gpuconv_kernels.cuda.tensor.geometry import locate_panel, locate_pixel, slot_of
 from gpuconv_kernels.cuda.toolchain import Value, device
-from gpuconv_kernels.window import ZEROS, source_index
+from gpuconv_kernels.window import source_index
 
 NOWHERE = -1
+OFFSET, CHANNELS, TARGET = range(3)  # of a move: in the source, those that exist, and a shared address
 LOW_HALVES, HIGH_HALVES = 0x5410, 0x7632
 _source_index = device(source_index)
 
 
 def make_map_cells(config: TensorConv) -> Any:
-    cell, folds, slot_bytes, tile_pixels = config.cell, config.folds, config.slot_bytes, config.tile.pixels
-    format = config.format
+    format, folds, tile_pixels = config.format, config.folds, config.tile.pixels
+    cell_slots, slot_bytes = config.loads.slots, config.slot_bytes
 
     @device
     def input_at(axis: Value, position: Value, band: Value, mode: Value) -> Value:
         index = position * axis.stride + band * axis.dilation - axis.before
         if folds:
             return _source_index(index, axis.size, mode)
-        return _source_index(index, axis.size, ZEROS)
+        return select(within(index, axis.size), index, NOWHERE)
+
+    @device
+    def map_cell(halo: Value, pixels: Value, entry: Value, origin: Value, last_slot: Value) -> Value:
+        rest, col_band = divide(entry, halo.col_bands)
+        row_band, index = divide(rest, halo.band_cells)
+        index += origin[1] * halo.row_cells.value + origin[2] // cell_slots
+        panel, index = divide(index, halo.panel_cells)
+        i, cell = divide(index, halo.row_cells)
+        sample, first_col = locate_panel(pixels, origin[0] + panel)
+        row = input_at(halo.rows, i, row_band, halo.padding_mode)
+        col = input_at(halo.cols, first_col + cell * cell_slots, col_band, halo.padding_mode)
+        source = (sample - locate_panel(pixels, origin[0])[0]) * halo.sample_size + row * halo.cols.size + col
+        slot = slot_of(halo, (origin[0] + panel, i, cell * cell_slots), origin)
+        target = (slot + row_band * halo.rows.band_slots + col_band * halo.cols.band_slots) * slot_bytes
+        inside = (slot <= last_slot) & (sample < pixels.samples) & (row >= 0) & (col >= 0)
+        return select(inside, source, NOWHERE), select(slot <= last_slot, target, NOWHERE)
 
     @device
     def map_cells(
@@ -38,95 +55,102 @@ def make_map_cells(config: TensorConv) -> Any:
     ) -> Value:
         """Returns the first channel of the tile's group and first sample, from which the offsets count."""
         origin, end = locate_pixel(pixels, first), locate_pixel(pixels, first + tile_pixels - 1)
-        first_sample = locate_panel(pixels, origin[0])[0]
-        first_cell = origin[1] * halo.row_cells.value + origin[2] // cell
         last_slot = slot_of(halo, (end[0], end[1] + halo.rows.reach, end[2] + halo.cols.reach), origin)
-        for entry in range(thread, halo.cells.value, PRODUCERS):
-            rest, col_band = divide(entry, halo.cols.bands)
-            row_band, index = divide(rest, halo.band_cells)
-            panel, index = divide(first_cell + index, halo.panel_cells)
-            i, j = divide(index, halo.row_cells)
-            sample, first_col = locate_panel(pixels, origin[0] + panel)
-            row = input_at(halo.rows, i, row_band, halo.padding_mode)
-            col = input_at(halo.cols, first_col + j * cell, col_band, halo.padding_mode)
-            source = (sample - first_sample) * halo.sample_size + row * halo.cols.size + col
-            slot = slot_of(halo, (origin[0] + panel, i, j * cell), origin)
-            target = ((row_band * halo.cols.bands.value + col_band) * halo.band_slots + slot) * slot_bytes
-            needed = slot <= last_slot + halo.lead
-            inside = needed & (sample < pixels.samples) & (row >= 0) & (col >= 0)
-            table[2 * entry] = select(inside, source, NOWHERE), select(needed, target, NOWHERE)
-        start = (
-            wide(first_sample) * halo.sample_size + group * halo.channels * halo.rows.size * halo.cols.size
+        for first_entry in range(thread, halo.cells.value, 2 * PRODUCERS):
+            for i in unrolled(2):  # each is one long chain of dependent instructions
+                entry = first_entry + i * PRODUCERS
+                store(
+                    table + 2 * entry,
+                    map_cell(halo, pixels, entry, origin, last_slot),
+                    entry < halo.cells.value,
+                )
+        start = wide(locate_panel(pixels, origin[0])[0]) * halo.sample_size
+        return pointer(halo.source, format) + (
+            start + group * halo.channels * halo.rows.size * halo.cols.size
         )
-        return pointer(halo.source, format) + start
 
     return map_cells
 
 
 def make_fill_halo(config: TensorConv) -> Any:
-    """`fill(halo, table, thread, source, chunk, shared address)`"""
-    return _make_interleave(config) if config.paired else _make_copy(config)
-
-
-def _make_copy(config: TensorConv) -> Any:
-    bundle, slot_bytes = config.bundle, config.slot_bytes
-    copy = copy_async(config.cell * slot_bytes)
+    batch, bundle, slot_bytes = config.batch, config.bundle, config.slot_bytes
+    plane_channels = slot_bytes // config.format.itemsize
+    move = _make_move_by_hand(config) if config.loads.by_hand else _make_copy(config)
 
     @device
-    def fill(halo: Value, table: Value, thread: Value, source: Value, chunk: Value, start: Value) -> None:
-        area, plane_bytes = halo.rows.size * halo.cols.size, halo.plane_slots * slot_bytes
-        for unit in range(thread, halo.planes // bundle * halo.cells.value, PRODUCERS):
-            index, entry = divide(unit, halo.cells)
-            offset, target = load_vector(table + 2 * entry, 2)
-            if target != NOWHERE:
-                channel = chunk * halo.planes + index * bundle
-                left = select(offset != NOWHERE, halo.channels - channel, 0)
-                first = source + (channel * area + offset)
-                target += start + index * bundle * plane_bytes
-                for plane in unrolled(bundle):
-                    copy(target + plane * plane_bytes, first + wide(area) * plane, plane < left)
-
-    return fill
-
-
-def _make_interleave(config: TensorConv) -> Any:
-    """No asynchronous copy moves two bytes, so pairs of channels pass through registers, in batches."""
-    bundle, batch, cell = config.bundle, config.batch, config.cell
-    channels, words, single = 2 * bundle, max(1, cell // 2), cell == 1
-
-    @device
-    def load_cell(source: Value, valid: Value) -> Value:
-        if single:
-            return load(pointer(source, UINT16), valid)
-        return load_vector(pointer(source, UINT32), words, valid)
-
-    @device
-    def store_pair(target: Value, even: Value, odd: Value) -> None:
-        slots = registers(cell, UINT32)
-        for i in unrolled(cell):
-            slots[i] = permute_bytes(even[i // 2], odd[i // 2], select(i % 2 == 0, LOW_HALVES, HIGH_HALVES))
-        target[0] = slots
-
-    @device
-    def fill(halo: Value, table: Value, thread: Value, source: Value, chunk: Value, start: Value) -> None:
+    def fill_halo(
+        halo: Value, table: Value, thread: Value, source: Value, chunk: Value, start: Value
+    ) -> None:
         area, units = halo.rows.size * halo.cols.size, halo.planes // bundle * halo.cells.value
         for first_unit in range(thread, units, PRODUCERS * batch):
-            loaded, targets = registers((batch, channels, words), UINT32), registers(batch, INT32)
+            moves = registers((batch, 3), INT32)
             for b in unrolled(batch):
                 unit = first_unit + b * PRODUCERS
                 index, entry = divide(unit, halo.cells)
                 offset, target = load_vector(table + 2 * entry, 2)
-                channel = 2 * chunk * halo.planes + index * channels
-                left = select((offset != NOWHERE) & (unit < units), halo.channels - channel, 0)
-                first = source + (channel * area + offset)
-                for c in unrolled(channels):
-                    loaded[b, c] = load_cell(first + wide(area) * c, c < left)
-                place = start + target + 4 * index * bundle * halo.plane_slots
-                targets[b] = select((target != NOWHERE) & (unit < units), place, NOWHERE)
-            for b in unrolled(batch):
-                if targets[b] != NOWHERE:
-                    for plane in unrolled(bundle):
-                        slot = pointer(targets[b], UINT32) + plane * halo.plane_slots
-                        store_pair(slot, loaded[b, 2 * plane], loaded[b, 2 * plane + 1])
+                channel = (chunk * halo.planes + index * bundle) * plane_channels
+                moves[b, OFFSET] = channel * area + offset
+                moves[b, CHANNELS] = select(offset != NOWHERE, halo.channels - channel, 0)
+                place = start + target + index * bundle * halo.plane_slots * slot_bytes
+                moves[b, TARGET] = select((target != NOWHERE) & (unit < units), place, NOWHERE)
+            move(halo, moves, source, wide(area))
 
-    return fill
+    return fill_halo
+
+
+def _make_copy(config: TensorConv) -> Any:
+    batch, bundle, slot_bytes = config.batch, config.bundle, config.slot_bytes
+    copy = copy_async(config.loads.cell * slot_bytes)
+
+    @device
+    def move(halo: Value, moves: Value, source: Value, area: Value) -> None:
+        for b in unrolled(batch):
+            if moves[b, TARGET] != NOWHERE:
+                for plane in unrolled(bundle):
+                    target = moves[b, TARGET] + plane * halo.plane_slots * slot_bytes
+                    copy(target, source + moves[b, OFFSET] + plane * area, plane < moves[b, CHANNELS])
+
+    return move
+
+
+def _make_move_by_hand(config: TensorConv) -> Any:
+    """An asynchronous copy can neither pair 16-bit channels nor deal pixels out to bands."""
+    batch, bundle, (_, cell, spread, bands) = config.batch, config.bundle, config.loads
+    halves, slots = config.format.itemsize == 2, config.loads.slots
+    channels, words = bundle * (1 + halves), max(1, cell * config.format.itemsize // 4)
+    lone_half = halves and cell == 1
+
+    @device
+    def load_cell(source: Value, valid: Value) -> Value:
+        if lone_half:
+            return load(pointer(source, UINT16), valid)
+        return load_vector(pointer(source, UINT32), words, valid)
+
+    @device
+    def word_of(loaded: Value, plane: Value, pixel: Value) -> Value:
+        if halves:
+            even, odd = loaded[2 * plane, pixel // 2], loaded[2 * plane + 1, pixel // 2]
+            return permute_bytes(even, odd, select(pixel % 2 == 0, LOW_HALVES, HIGH_HALVES))
+        return loaded[plane, pixel]
+
+    @device
+    def store_cell(halo: Value, target: Value, loaded: Value) -> None:
+        for plane in unrolled(bundle):
+            for band in unrolled(bands):
+                run = registers(slots, UINT32)
+                for i in unrolled(slots):
+                    run[i] = word_of(loaded, plane, i * spread + band)
+                target[plane * halo.plane_slots + band * halo.cols.band_slots] = run
+
+    @device
+    def move(halo: Value, moves: Value, source: Value, area: Value) -> None:
+        loaded = registers((batch, channels, words), UINT32)
+        for b in unrolled(batch):
+            if moves[b, TARGET] != NOWHERE:
+                for c in unrolled(channels):
+                    loaded[b, c] = load_cell(source + moves[b, OFFSET] + c * area, c < moves[b, CHANNELS])
+        for b in unrolled(batch):
+            if moves[b, TARGET] != NOWHERE:
+                store_cell(halo, pointer(moves[b, TARGET], UINT32), loaded[b])
+
+    return move

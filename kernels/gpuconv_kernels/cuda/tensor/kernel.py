@@ -22,13 +22,13 @@ from gpuconv_kernels.cuda.pipeline import (
     wait_until_emptied,
     wait_until_filled,
 )
-from gpuconv_kernels.cuda.ptx import barrier, block_x, grid_x, shuffle, thread_index, warp_barrier
-from gpuconv_kernels.cuda.registers import INT32, registers
-from gpuconv_kernels.cuda.specs.tensor import PRODUCERS, STEP_WORDS, TensorConv
+from gpuconv_kernels.cuda.ptx import barrier, block_x, grid_x, opaque, shuffle, thread_index, warp_barrier
+from gpuconv_kernels.cuda.registers import INT32, registers, select
+from gpuconv_kernels.cuda.specs.tensor import PRODUCERS, STEP_WORDS, WARPGROUP, TensorConv
 from gpuconv_kernels.cuda.tensor.geometry import locate_tile, term_slot
 from gpuconv_kernels.cuda.tensor.halo import make_fill_halo, make_map_cells
 from gpuconv_kernels.cuda.tensor.products import make_find_rows, make_multiply
-from gpuconv_kernels.cuda.tensor.results import make_write_results
+from gpuconv_kernels.cuda.tensor.results import make_epilogue_steps
 from gpuconv_kernels.cuda.toolchain import Value, device
 from gpuconv_kernels.formats import FLOAT32, UINT8
 
@@ -40,11 +40,17 @@ def _shared(offset: Value) -> Value:
     return address(shared_memory(UINT8)) + offset
 
 
+@device
+def _weights(shared: Value, chunk: Value, stage: Value) -> Value:
+    return _shared(shared.weights + select(shared.resident != 0, chunk, stage) * shared.weight_bytes)
+
+
 def tensor_conv(config: TensorConv) -> Callable:
-    threads, warps, steps, hopper = config.threads, config.tile.warps, config.steps, config.engine == "wgmma"
+    threads, warps, steps = config.threads, config.tile.warps, config.steps
     produce, consume = _make_produce(config), _make_consume(config)
-    arrivals = PRODUCERS * (2 if config.paired and not hopper else 1)
-    producer_registers, consumer_registers = _share_registers(config)
+    arrivals = PRODUCERS * (_copies_by_thread(config) + config.loads.by_hand)
+    producer_registers, consumer_registers = config.registers
+    trades_registers = producer_registers != consumer_registers
 
     def kernel(args: Value) -> None:
         thread = thread_index()
@@ -58,28 +64,25 @@ def tensor_conv(config: TensorConv) -> Callable:
 
         warp = shuffle(thread // 32, 0)  # tells the assembler that whole warps branch together
         if warp >= warps:
-            if hopper:
+            if trades_registers:
                 release_registers(producer_registers)
-            produce(args, thread - 32 * warps)
+            produce(args, thread % WARPGROUP)
         else:
-            if hopper:
+            if trades_registers:
                 claim_registers(consumer_registers)
-            consume(args, warp, thread % 32)
+            consume(args, warp, thread % WARPGROUP)
 
     return kernel
 
 
-def _share_registers(config: TensorConv) -> tuple[int, int]:
-    """The registers of a producer and of a consumer, on sm_90, from those that the block starts with."""
-    each = 65536 // (config.threads * config.resident_blocks) // 8 * 8
-    producer = {(True, 8): 120, (True, 4): 88}.get((config.paired, config.tile.warps), 56)
-    return producer, (each + (each - producer) * 4 // config.tile.warps) // 8 * 8
+def _copies_by_thread(config: TensorConv) -> bool:
+    return config.engine == "mma" or not config.loads.by_hand
 
 
 def _make_produce(config: TensorConv) -> Any:
-    tile_pixels, bulk, paired = config.tile.pixels, config.engine == "wgmma", config.paired
+    tile_pixels, bulk, by_hand = config.tile.pixels, config.engine == "wgmma", config.loads.by_hand
     map_cells, fill_halo, copy = make_map_cells(config), make_fill_halo(config), copy_async(16)
-    copies = not (paired and bulk)
+    copies = _copies_by_thread(config)
 
     @device
     def fill_weights(target: Value, source: Value, nbytes: Value, stage: Value, thread: Value) -> None:
@@ -93,19 +96,21 @@ def _make_produce(config: TensorConv) -> Any:
     def produce(args: Value, thread: Value) -> None:
         work, shared, (stage, lap) = args.work, args.shared, first_turn()
         table = pointer(_shared(shared.cell_table), INT32)
-        for tile in range(block_x(), work.tiles, grid_x()):
-            first, column, group, _ = locate_tile(work, tile, tile_pixels)
+        for index in range(block_x(), work.tiles, grid_x()):
+            first, column, group, _ = locate_tile(work, index, tile_pixels)
             source = map_cells(args.halo, args.pixels, table, thread, first, group)
             group_barrier(PRODUCER_BARRIER, PRODUCERS)
             for chunk in range(work.chunks):
-                start = _shared(shared.first_stage + stage * shared.stage_bytes)
-                weights = args.packed + wide((column * work.chunks + chunk) * shared.weight_bytes)
                 wait_until_emptied(stage, lap)
-                fill_weights(start, weights, shared.weight_bytes, stage, thread)
-                fill_halo(args.halo, table, thread, source, chunk, start + shared.weight_bytes)
+                if (shared.resident == 0) | (index == block_x()):
+                    packed = args.packed + wide((column * work.chunks + chunk) * shared.weight_bytes)
+                    fill_weights(_weights(shared, chunk, stage), packed, shared.weight_bytes, stage, thread)
+                fill_halo(
+                    args.halo, table, thread, source, chunk, _shared(shared.halos + stage * shared.halo_bytes)
+                )
                 if copies:
                     arrive_after_copies(filled(stage))
-                if paired:
+                if by_hand:
                     arrive(filled(stage))
                 stage, lap = next_turn(stage, lap, shared.stages)
             group_barrier(PRODUCER_BARRIER, PRODUCERS)
@@ -119,33 +124,38 @@ def _make_consume(config: TensorConv) -> Any:
     tile_pixels, fragments, octets = config.tile.pixels, config.tile.fragments, config.tile.channels // 8
     row_phases, col_phases, steps = len(config.row_taps), len(config.col_taps), config.steps
     round_bytes, staging_bytes = config.round_blocks * config.block_bytes, config.staging_bytes
-    find_rows, multiply, write_results = (
-        make_find_rows(config),
-        make_multiply(config),
-        make_write_results(config),
-    )
+    find_rows, multiply = make_find_rows(config), make_multiply(config)
+    load_biases, write_results = make_epilogue_steps(config)
 
     @device
-    def consume(args: Value, warp: Value, lane: Value) -> None:
-        work, shared, (stage, lap) = args.work, args.shared, first_turn()
+    def consume(args: Value, warp: Value, thread: Value) -> None:
+        work, shared, lane, (stage, lap) = args.work, args.shared, thread % 32, first_turn()
         taps = pointer(_shared(shared.tap_table), INT32) + lane % 4 * 2
-        staging = pointer(_shared(shared.staging + warp * staging_bytes), FLOAT32)
-        for tile in range(block_x(), work.tiles, grid_x()):
-            first, _, group, channel_tile = locate_tile(work, tile, tile_pixels)
-            rows = registers((fragments, 2), INT32)
-            find_rows(rows, args.halo, args.pixels, first, warp, lane)
+        staging = pointer(_shared(shared.staging + warp // 4 * staging_bytes), FLOAT32)
+        for index in range(block_x(), work.tiles, grid_x()):
+            tile = locate_tile(work, index, tile_pixels)
+            rows, biases = registers((fragments, 2), INT32), registers(2, FLOAT32)
+            load_biases(biases, args.results, tile, opaque(thread))
+            find_rows(rows, args.halo, args.pixels, tile[0], warp, opaque(lane))
             sums = registers((row_phases, col_phases, fragments, octets, 4), FLOAT32)
-            for _chunk in range(work.chunks):
-                start = _shared(shared.first_stage + stage * shared.stage_bytes)
+            for chunk in range(work.chunks):
+                halo, weights = (
+                    _shared(shared.halos + stage * shared.halo_bytes),
+                    _weights(shared, chunk, stage),
+                )
                 wait_until_filled(stage, lap)
                 for i in range(work.rounds):
-                    round = start + shared.weight_bytes, args.halo.plane_slots, i * steps, taps
-                    multiply(sums, rows, round, start + i * round_bytes, lane)
+                    multiply(
+                        sums,
+                        rows,
+                        (halo, args.halo.plane_slots, i * steps, taps),
+                        weights + i * round_bytes,
+                        lane,
+                    )
                 warp_barrier()
                 if lane == 0:
                     arrive(emptied(stage))
                 stage, lap = next_turn(stage, lap, shared.stages)
-            own = first + 16 * fragments * warp, group, channel_tile
-            write_results(sums, args.results, args.pixels, own, staging, lane)
+            write_results(sums, biases, args, tile, warp // 4, staging, thread)
 
     return consume

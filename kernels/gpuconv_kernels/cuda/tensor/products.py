@@ -62,7 +62,7 @@ def _make_load_fragments(config: TensorConv) -> Any:
 
     @device
     def load_fragments(a: Value, rows: Value, round: Value, step: Value) -> None:
-        """`round` is a stage's halo, its slots to a plane, the round's first step and this lane's tap table."""
+        """`round` is the halo's address, a plane's slots, the round's first step and this lane's taps."""
         start, plane_slots, first_step, taps = round
         if halves:
             for f in unrolled(fragments):
@@ -158,7 +158,11 @@ def _make_wgmma(config: TensorConv) -> Any:
     )
     row_phases, col_phases, octets = len(config.row_taps), len(config.col_taps), config.tile.channels // 8
     load_fragments, block_of = _make_load_fragments(config), _make_block_of(config)
-    product, pinned = wgmma(config.format, config.tile.channels), pin(4 * octets)
+    product, burst, parts = wgmma(config.format, config.tile.channels), config.burst, 1 + split
+    pinned, pinned_words = pin(4 * octets), pin(config.fragment_registers, "r")
+    live_rows, live_cols = (
+        tuple(max(taps) != NO_TAP for taps in axis) for axis in (config.row_taps, config.col_taps)
+    )
     octet_bytes = block_bytes // octets
 
     @device
@@ -169,31 +173,46 @@ def _make_wgmma(config: TensorConv) -> Any:
         sums[f] = product(sums[f], a[f, HIGH], b, True)
 
     @device
+    def start_step(sums: Value, started: Value, a: Value, first_block: Value, step: Value) -> None:
+        for p in unrolled(row_phases):
+            for q in unrolled(col_phases):
+                block = block_of(step, p, q)
+                if block != NO_TAP:
+                    for f in unrolled(fragments):
+                        add_product(
+                            sums[p, q], f, a, first_block + block * block_bytes // 16, started[p, q] != 0
+                        )
+                    started[p, q] = 1
+
+    @device
+    def pin_sums(sums: Value) -> None:
+        for p in unrolled(row_phases):
+            for q in unrolled(col_phases):
+                if live_rows[p] & live_cols[q]:
+                    for f in unrolled(fragments):
+                        sums[p, q, f] = pinned(sums[p, q, f])
+
+    @device
     def run_round(sums: Value, rows: Value, round: Value, weights: Value) -> None:
         """Split products overwrite `sums`; others add to them."""
         first_block = descriptor(weights, MATRIX_BYTES, octet_bytes)
         started = registers((row_phases, col_phases), INT32)
-        for step in unrolled(steps):
-            a = registers((fragments, 2, 4), UINT32)
-            load_fragments(a, rows, round, step)
+        for first in unrolled(0, steps, burst):
+            a = registers((burst, fragments, parts, 4), UINT32)
+            for step in unrolled(burst):
+                if first + step < steps:
+                    load_fragments(a[step], rows, round, first + step)
+                    a[step] = pinned_words(a[step])
+            if (first == 0) & (not split):
+                pin_sums(sums)
             wgmma_fence()
-            for p in unrolled(row_phases):
-                for q in unrolled(col_phases):
-                    block = block_of(step, p, q)
-                    if block != NO_TAP:
-                        for f in unrolled(fragments):
-                            add_product(
-                                sums[p, q], f, a, first_block + block * block_bytes // 16, started[p, q] != 0
-                            )
-                        started[p, q] = 1
+            for step in unrolled(burst):
+                if first + step < steps:
+                    start_step(sums, started, a[step], first_block, first + step)
             wgmma_commit()
-            wgmma_wait(1)  # the next fragments load while this step runs, into the last one's registers
+            wgmma_wait(1)  # the next fragments load while this burst runs, into the last one's registers
         wgmma_wait(0)
-        for p in unrolled(row_phases):
-            for q in unrolled(col_phases):
-                if started[p, q]:
-                    for f in unrolled(fragments):
-                        sums[p, q, f] = pinned(sums[p, q, f])
+        pin_sums(sums)
 
     @device
     def multiply(sums: Value, rows: Value, round: Value, weights: Value, lane: Value) -> None:
@@ -201,12 +220,12 @@ def _make_wgmma(config: TensorConv) -> Any:
             run_round(sums, rows, round, weights)
             return
         # Tensor cores add toward zero, so they sum only one round at a time.
-        parts = registers((row_phases, col_phases, fragments, octets, 4), FLOAT32)
-        run_round(parts, rows, round, weights)
+        partial = registers((row_phases, col_phases, fragments, octets, 4), FLOAT32)
+        run_round(partial, rows, round, weights)
         for p in unrolled(row_phases):
             for q in unrolled(col_phases):
                 for f in unrolled(fragments):
                     for i in unrolled(4 * octets):
-                        sums[p, q, f, i // 4, i % 4] += parts[p, q, f, i // 4, i % 4]
+                        sums[p, q, f, i // 4, i % 4] += partial[p, q, f, i // 4, i % 4]
 
     return multiply
