@@ -23,6 +23,7 @@ CUDA_SCHEDULES: dict[type, tuple[str, ...]] = CPU_SCHEDULES | {
         "tensor_wgrad:tensor_core_gradient",
         "fma:fma",
     ),
+    Pool: ("pool:global_average", "pool:tiled", "pool:general"),
 }
 
 

@@ -1,5 +1,221 @@
-from gpuconv.planner.plan import Unsuitable
+"""The schedule for depthwise layers, narrow groups, and layers with very few channels on both sides."""
+
+from collections.abc import Iterator
+
+from gpuconv.planner.correlation import as_correlation
+from gpuconv.planner.cuda.batches import Batch, batches
+from gpuconv.planner.cuda.layouts import Planes, for_batch
+from gpuconv.planner.cuda.patches import patches
+from gpuconv.planner.cuda.rates import LAUNCH_SECONDS, fma_slots
+from gpuconv.planner.cuda.reduce import PartialSums, most_parts
+from gpuconv.planner.cuda.tiles import Tiles, Work, rank_tiles, sharers
+from gpuconv.planner.plan import Launch, Plan, Unsuitable, ceil_div
+from gpuconv.planner.targets import CudaTarget
+from gpuconv.problem import Conv
+from gpuconv_kernels.cuda.specs.depthwise import (
+    Depthwise,
+    DepthwiseArgs,
+    DepthwiseGradient,
+    DepthwiseGradientArgs,
+    Narrow,
+)
+from gpuconv_kernels.cuda.specs.divisor import divisor
+from gpuconv_kernels.cuda.specs.tiles import THREADS
+from gpuconv_kernels.spec import Buffer
+from gpuconv_kernels.window import ZEROS, extent
+
+_MOST_CHANNELS = 8  # of a group, on either side
+_MOST_UNROLLED = 1600  # multiply-adds, which then fit the instruction cache
+_SUM_BYTES, _LIVE_BYTES = 256, 500  # of a thread's registers: for its sums, and with their factors
+_LONGEST_SUM = 8192  # terms in one float32 accumulator
 
 
-def depthwise(problem, target):
-    raise Unsuitable("not written")
+def depthwise(problem: Conv, target: CudaTarget) -> Iterator[Plan]:
+    rows, cols = problem.rows, problem.cols
+    C, K = problem.C // problem.groups, problem.K // problem.groups
+    if max(C, K) > _MOST_CHANNELS:
+        raise Unsuitable(f"its groups have more than {_MOST_CHANNELS} channels")
+    if max(rows.stride, cols.stride) > 2:
+        raise Unsuitable("its stride is above 2")
+    reach = max(max(extent(axis.taps, axis.dilation), axis.before) for axis in (rows, cols))
+    if reach > 64 or max(C, K) * rows.taps * cols.taps > _LONGEST_SUM:
+        raise Unsuitable("its filter or its padding is too large")
+    if (
+        max(problem.C * rows.size * cols.size, problem.K * rows.out * cols.out) > 2**30
+        or problem.groups > 2**20
+    ):
+        raise Unsuitable("one sample is too large for its 32-bit offsets")
+    return (_gradient if problem.direction == "grad_weight" else _correlation)(problem, target)
+
+
+def _patch_channels(out_channels: int, problem: Conv) -> int:
+    """More than one share each load of an input, but need more weights in registers."""
+    row_bytes = problem.cols.taps * problem.format.accumulator.itemsize
+    return next(n for n in (4, 3, 2, 1) if n == 1 or (out_channels % n == 0 and n * row_bytes <= 64))
+
+
+def _describe(kernel: Narrow, tiles: Tiles) -> str:
+    patch = kernel.patch
+    return f"{tiles}, and {kernel.patch_channels} x {patch.rows.patch} x {patch.cols.patch} results a thread"
+
+
+def _correlation_kernel(problem: Conv, in_channels: int, out_channels: int) -> Depthwise:
+    """The tallest patch that can be unrolled, or else the tallest of all."""
+    format, itemsize = problem.format, problem.format.accumulator.itemsize
+    channels = _patch_channels(out_channels, problem)
+    transposed = problem.direction == "grad_input"
+    options = patches(format, problem.rows, problem.cols, transposed, _SUM_BYTES // itemsize // channels)
+    bordered = problem.padding_mode != ZEROS
+    kernels = [
+        Depthwise(
+            format,
+            patch,
+            in_channels,
+            out_channels,
+            channels,
+            bordered,
+            rolled,
+            problem.residual,
+            problem.activation,
+        )
+        for rolled, choices in ((False, options[:-1] or options), (True, options[:1]))
+        for patch in choices
+    ]
+
+    def fits(kernel: Depthwise) -> bool:
+        rows, cols = kernel.patch.rows, kernel.patch.cols
+        live = channels * (rows.patch * cols.patch + min(rows.taps, rows.patch) * cols.taps) + cols.span
+        return kernel.rolled or (kernel.products <= _MOST_UNROLLED and live * itemsize <= _LIVE_BYTES)
+
+    return next(filter(fits, kernels))
+
+
+def _correlation(problem: Conv, target: CudaTarget) -> Iterator[Plan]:
+    format, view, groups = problem.format, as_correlation(problem), problem.groups
+    kernel = _correlation_kernel(problem, view.in_channels, view.out_channels)
+    patch, source_plane = (
+        kernel.patch,
+        (problem.y_shape if kernel.patch.rows.transposed else problem.x_shape)[2:],
+    )
+    result = Planes(
+        view.result, format, (view.out_channels, view.height, view.width), patch.result, not patch.direct
+    )
+    operands = [
+        Planes(view.source, format, (view.in_channels, *source_plane), patch, True, kernel.bordered),
+        result._replace(data=view.residual, staged=False),
+        result,
+    ]
+    work = Work(
+        units=problem.N * groups,
+        instructions=view.in_channels * kernel.products * fma_slots(format, target),
+        jobs=view.out_channels // kernel.patch_channels,
+        reads=view.in_channels,
+        unit_bytes=kernel.weight_slot * format.accumulator.itemsize,
+    )
+    for tiles in rank_tiles(kernel, operands, work, target):
+        launches, nbytes = [], tiles.tile_bytes + min(tiles.shape.units, groups) * work.unit_bytes
+        for samples in batches(problem.N, groups * tiles.unit_tiles):
+            units = Batch(samples.first * groups, samples.size * groups)
+            source, residual, result_layout = map(for_batch, tiles.layouts, operands, [units] * 3)
+            args = DepthwiseArgs(
+                tiling=tiles.tiling._replace(units=units.size),
+                source=source,
+                result=result_layout,
+                weights=Buffer("w"),
+                bias=view.bias,
+                residual=residual,
+                groups=divisor(groups),
+                weights_start=tiles.tile_bytes,
+                padding_mode=problem.padding_mode,
+            )
+            launches.append(Launch(kernel, args, (tiles.blocks(units.size), 1, 1), nbytes))
+        yield Plan("depthwise", _describe(kernel, tiles), tuple(launches), tiles.seconds, summation="by tap")
+
+
+def _gradient_kernel(problem: Conv) -> DepthwiseGradient:
+    format, itemsize, R, S = (
+        problem.format,
+        problem.format.accumulator.itemsize,
+        problem.rows.taps,
+        problem.cols.taps,
+    )
+    C, K = problem.C // problem.groups, problem.K // problem.groups
+    channels = _patch_channels(K, problem)
+    tap_rows = ceil_div(R, ceil_div(R, max(1, _SUM_BYTES // itemsize // (channels * S))))
+    options = patches(format, problem.rows, problem.cols, False, _SUM_BYTES // itemsize // channels)
+
+    def fits(kernel: DepthwiseGradient) -> bool:
+        rows, cols = kernel.patch.rows, kernel.patch.cols
+        live = channels * (tap_rows * S + rows.patch * cols.patch) + cols.span
+        return kernel.products * tap_rows <= _MOST_UNROLLED * R and live * itemsize <= _LIVE_BYTES
+
+    bordered = problem.padding_mode != ZEROS
+    kernels = [DepthwiseGradient(format, patch, C, K, channels, bordered, tap_rows) for patch in options]
+    if kernels[0].jobs > THREADS:
+        raise Unsuitable("one group's weights are too many for a block's registers")
+    return next(filter(fits, kernels), kernels[-1])
+
+
+def _gradient(problem: Conv, target: CudaTarget) -> Iterator[Plan]:
+    format, groups, kernel = problem.format, problem.groups, _gradient_kernel(problem)
+    operands = [
+        Planes(
+            Buffer("x"),
+            format,
+            (kernel.in_channels, *problem.x_shape[2:]),
+            kernel.patch,
+            True,
+            kernel.bordered,
+        ),
+        Planes(Buffer("dy"), format, (kernel.out_channels, *problem.y_shape[2:]), kernel.patch.result, True),
+    ]
+    instructions = kernel.products // kernel.row_blocks * fma_slots(format, target)
+    work = Work(problem.N * groups, instructions, kernel.jobs, pinned_units=groups)
+    for tiles in rank_tiles(kernel, operands, work, target):
+        team = sharers(tiles.shape, work)
+        unit_tiles, warps = ceil_div(groups, tiles.shape.units), ceil_div(team, 32)
+        runs = list(batches(problem.N, groups * tiles.unit_tiles))
+        block_steps = _block_steps(problem, target, kernel, tiles, team)
+        blocks = [ceil_div(samples.size * tiles.unit_tiles, block_steps) for samples in runs]
+        sums = PartialSums(problem, sum(blocks) * warps)
+        if sums.parts > most_parts(problem):
+            raise Unsuitable("its partial sums would take too much memory")
+        launches = []
+        for index, samples in enumerate(runs):
+            units = Batch(samples.first * groups, samples.size * groups)
+            x, dy = map(for_batch, tiles.layouts, operands, [units] * 2)
+            dw, dbias = sums.starting_at(index * blocks[0] * warps)
+            args = DepthwiseGradientArgs(
+                tiling=tiles.tiling._replace(units=groups),
+                x=x,
+                dy=dy,
+                dw=dw,
+                dbias=dbias,
+                unit_tiles=divisor(unit_tiles),
+                sample_steps=divisor(tiles.unit_tiles),
+                steps=samples.size * tiles.unit_tiles,
+                block_steps=block_steps,
+                sharers_log2=team.bit_length() - 1,
+                padding_mode=problem.padding_mode,
+            )
+            launches.append(Launch(kernel, args, (unit_tiles * blocks[index], 1, 1), tiles.tile_bytes))
+        reason, seconds = _describe(kernel, tiles), tiles.seconds + LAUNCH_SECONDS
+        yield Plan("depthwise", reason, (*launches, sums.reduction), seconds, tiles.shape, sums.workspace)
+
+
+def _block_steps(
+    problem: Conv, target: CudaTarget, kernel: DepthwiseGradient, tiles: Tiles, team: int
+) -> int:
+    """The tiles that one block sums: few enough to balance the load, and to keep its sums short."""
+    steps, unit_tiles = problem.N * tiles.unit_tiles, ceil_div(problem.groups, tiles.shape.units)
+    places = tiles.shape.patch_rows * tiles.shape.patch_cols
+    terms = ceil_div(places, team) * kernel.patch.rows.patch * kernel.patch.cols.patch
+    fewest = ceil_div(steps, max(1, most_parts(problem) // ceil_div(team, 32) // 2))
+    resident = min(kernel.resident_blocks, (target.shared_bytes + 1024) // (tiles.tile_bytes + 1024))
+
+    def duration(block_steps: int) -> float:
+        """In steps. A block's closing sums take about a third of one."""
+        blocks = unit_tiles * ceil_div(steps, block_steps)
+        return ceil_div(blocks, target.multiprocessors * resident) * (block_steps + 1 / 3)
+
+    return min(range(fewest, max(fewest, min(steps, 64, _LONGEST_SUM // terms)) + 1), key=duration)

@@ -5,7 +5,7 @@ from typing import Any
 from llvmlite import ir
 
 from gpuconv_kernels.cuda.integers import INT, WORD
-from gpuconv_kernels.cuda.ptx import emit_architecture, emit_asm
+from gpuconv_kernels.cuda.ptx import ORDERED, PURE, emit_architecture, emit_asm
 from gpuconv_kernels.cuda.registers import FormatType, cast, flatten, value_type
 from gpuconv_kernels.cuda.toolchain import primitive, types
 from gpuconv_kernels.formats import BFLOAT16, FLOAT16, Format
@@ -27,7 +27,7 @@ def decode(context: Any, builder: Any, units: list[Any], format: Format, count: 
             values.append(builder.bitcast(high, _FLOAT))
         elif format == FLOAT16:
             half = builder.extract_element(builder.bitcast(word, ir.VectorType(_HALF, 2)), _word(shift // 16))
-            values += emit_asm(builder, "cvt.f32.f16 $0, $1;", [_FLOAT], ["=f", "h"], [half], pure=True)
+            values += emit_asm(builder, "cvt.f32.f16 $0, $1;", [_FLOAT], ["=f", "h"], [half], PURE)
         else:
             values.append(builder.and_(builder.lshr(word, _word(shift)), _word((1 << bits) - 1)))
     return values
@@ -57,7 +57,7 @@ def _round_pair(context: Any, builder: Any, low: Any, high: Any, format: Format)
     has_instruction = builder.icmp_signed(">=", emit_architecture(context, builder), INT.llvm(80))
     with builder.if_else(has_instruction) as (modern, turing):
         with modern:
-            (at_once,) = emit_asm(builder, text, [_word], ["=r", "f", "f"], [high, low], pure=False)
+            (at_once,) = emit_asm(builder, text, [_word], ["=r", "f", "f"], [high, low], ORDERED)
             modern_end = builder.block
         with turing:
             in_turn = _join(builder, [_round_on_turing(builder, each, format) for each in (low, high)], 16)
@@ -70,7 +70,7 @@ def _round_pair(context: Any, builder: Any, low: Any, high: Any, format: Format)
 
 def _round_on_turing(builder: Any, value: Any, format: Format) -> Any:
     if format == FLOAT16:
-        (half,) = emit_asm(builder, "cvt.rn.f16.f32 $0, $1;", [_HALF], ["=h", "f"], [value], pure=True)
+        (half,) = emit_asm(builder, "cvt.rn.f16.f32 $0, $1;", [_HALF], ["=h", "f"], [value], PURE)
         return builder.zext(half, _word)
     bits = builder.bitcast(value, _word)
     odd = builder.and_(builder.lshr(bits, _word(16)), _word(1))

@@ -12,7 +12,7 @@ from llvmlite import ir
 
 from gpuconv_kernels.cuda.conversions import decode, encode
 from gpuconv_kernels.cuda.integers import INT, INTEGERS, LONG, WORD, resize
-from gpuconv_kernels.cuda.ptx import emit_asm
+from gpuconv_kernels.cuda.ptx import ORDERED, READS, emit_asm
 from gpuconv_kernels.cuda.registers import FormatType, flatten, value_type
 from gpuconv_kernels.cuda.toolchain import define, models, primitive, register_model, types
 from gpuconv_kernels.formats import Format
@@ -81,30 +81,30 @@ class _Access:
         self.shape = f"v{self.units}.u{bits}" if self.units > 1 else f"u{bits}"
         self.operands = "{" + ", ".join(f"${i}" for i in range(self.units)) + "}" if self.units > 1 else "$0"
 
-    def _emit(self, builder: Any, text: str, start: Any, valid: Any, units: list[Any], loads: bool) -> Any:
-        operands = [builder.ptrtoint(start, self.kind.address.llvm)]
-        constraints = ["l" if self.kind.space == _GLOBAL else "r"]
-        if valid is not None:
-            text = f"@${self.units + 1} {text}"
-            operands, constraints = [*operands, valid], [*constraints, "b"]
-        if not loads:
-            return emit_asm(builder, text, [], self.letters + constraints, units + operands, pure=False)
-        constraints = (
-            [f"={letter}" for letter in self.letters] + constraints + list(map(str, range(len(units))))
+    def _target(self, builder: Any, text: str, start: Any, valid: Any) -> tuple[str, list[str], list[Any]]:
+        """Adds the address and the guard: the text, their constraints and their operands."""
+        letter, address = (
+            "l" if self.kind.space == _GLOBAL else "r",
+            builder.ptrtoint(start, self.kind.address.llvm),
         )
-        return emit_asm(
-            builder, text, [self.unit.llvm] * self.units, constraints, operands + units, pure=False
-        )
+        if valid is None:
+            return text, [letter], [address]
+        return f"@${self.units + 1} {text}", [letter, "b"], [address, valid]
 
-    def load(self, builder: Any, start: Any, valid: Any) -> list[Any]:
+    def load(self, builder: Any, start: Any, valid: Any, fill: Any) -> list[Any]:
         if self.kind.space == _SHARED and valid is None:
             loaded = builder.load(builder.bitcast(start, self.vector.as_pointer(_SHARED)), align=self.nbytes)
             items = [builder.extract_element(loaded, INT.llvm(i)) for i in range(self.units)]
             return [builder.zext(item, self.unit.llvm) for item in items]
         space = "global.nc" if self.kind.space == _GLOBAL else "shared"
-        zeros = [] if valid is None else [self.unit.llvm(0)] * self.units
         text = f"ld.{space}.{self.shape} {self.operands}, [${self.units}];"
-        return self._emit(builder, text, start, valid, zeros, loads=True)
+        text, letters, operands = self._target(builder, text, start, valid)
+        if valid is not None:
+            letters += map(str, range(self.units))
+            operands += [self.unit.llvm(fill or 0)] * self.units
+        letters = [f"={letter}" for letter in self.letters] + letters
+        effect = ORDERED if fill is None else READS
+        return emit_asm(builder, text, [self.unit.llvm] * self.units, letters, operands, effect)
 
     def store(self, builder: Any, start: Any, valid: Any, units: list[Any]) -> None:
         if self.kind.space == _SHARED and valid is None:
@@ -115,7 +115,8 @@ class _Access:
             return
         space = "global" if self.kind.space == _GLOBAL else "shared"
         text = f"st.{space}.{self.shape} [${self.units}], {self.operands};"
-        self._emit(builder, text, start, valid, units, loads=False)
+        text, letters, operands = self._target(builder, text, start, valid)
+        emit_asm(builder, text, [], self.letters + letters, units + operands, ORDERED)
 
 
 def _pieces(builder: Any, kind: Pointer, start: Any, count: int) -> list[tuple[Any, slice]]:
@@ -125,12 +126,20 @@ def _pieces(builder: Any, kind: Pointer, start: Any, count: int) -> list[tuple[A
     ]
 
 
-def _load(context: Any, builder: Any, kind: Pointer, start: Any, count: int, valid: Any = None) -> list[Any]:
+def _load(
+    context: Any,
+    builder: Any,
+    kind: Pointer,
+    start: Any,
+    count: int,
+    valid: Any = None,
+    fill: int | None = None,
+) -> list[Any]:
     values = []
     for position, piece in _pieces(builder, kind, start, count):
         size = piece.stop - piece.start
         values += decode(
-            context, builder, _Access(kind, size).load(builder, position, valid), kind.format, size
+            context, builder, _Access(kind, size).load(builder, position, valid, fill), kind.format, size
         )
     return values
 
@@ -157,6 +166,17 @@ def load_vector(kind: Pointer, count: Any, *valid: Any) -> Any:
     result = types.UniTuple(value_type(kind.format), count.literal_value)
     return result, lambda context, builder, start, _, *valid: context.make_tuple(
         builder, result, _load(context, builder, kind, start, result.count, *valid)
+    )
+
+
+@primitive
+def load_or(kind: Pointer, count: Any, valid: Any, fill: Any) -> Any:
+    """Like `load_vector`, with the constant bits `fill` in each word that is not valid. Dropped if unused."""
+    if not isinstance(count, types.IntegerLiteral) or not isinstance(fill, types.IntegerLiteral):
+        return None
+    result = types.UniTuple(value_type(kind.format), count.literal_value)
+    return result, lambda context, builder, start, _, valid, __: context.make_tuple(
+        builder, result, _load(context, builder, kind, start, result.count, valid, fill.literal_value)
     )
 
 

@@ -14,12 +14,18 @@ def first_tap(start: Value, dilation: Value) -> Value:
 
 
 @device
+def _counted(windows: Value, axis: Value, output: Value) -> Value:
+    """At least 1, also for the windows beyond the edge that a patch overhangs."""
+    return max(_counted_taps(axis, output, windows.count_include_pad != 0), 1)
+
+
+@device
 def row_divisor(windows: Value, p: Value) -> Value:
     """An average's divisor is this times `col_divisor`."""
-    counted = _counted_taps(windows.rows, p, windows.count_include_pad != 0)
+    counted = _counted(windows, windows.rows, p)
     return select(windows.divisor != 0, windows.divisor, counted)
 
 
 @device
 def col_divisor(windows: Value, q: Value) -> Value:
-    return select(windows.divisor != 0, 1, _counted_taps(windows.cols, q, windows.count_include_pad != 0))
+    return select(windows.divisor != 0, 1, _counted(windows, windows.cols, q))

@@ -13,10 +13,12 @@ from gpuconv_kernels.cuda.toolchain import Value, cgutils, device, primitive, ty
 _OPERANDS = {
     "r": WORD, "i": INT, "n": INT, "l": LONG, "f": types.float32, "d": types.float64, "b": types.boolean,
 }  # fmt: skip
+# An instruction's effect, by its LLVM attribute. One that only reads may be merged or dropped.
+PURE, READS, ORDERED = "readnone", "readonly", "convergent"
 
 
 def emit_asm(
-    builder: Any, text: str, results: list[Any], constraints: list[str], operands: list[Any], pure: bool
+    builder: Any, text: str, results: list[Any], constraints: list[str], operands: list[Any], effect: str
 ) -> list[Any]:
     """Emits one instruction, and returns its results, whose LLVM types are given."""
     if "b" in constraints:
@@ -30,9 +32,11 @@ def emit_asm(
         ]
     returns = ir.LiteralStructType(results) if len(results) > 1 else (results or [ir.VoidType()])[0]
     signature = ir.FunctionType(returns, [operand.type for operand in operands])
-    clobbers = [] if pure else ["~{memory}"]
-    call = builder.asm(signature, text, ",".join(constraints + clobbers), operands, side_effect=not pure)
-    call.attributes.add("readnone" if pure else "convergent")
+    clobbers = [] if effect == PURE else ["~{memory}"]
+    call = builder.asm(
+        signature, text, ",".join(constraints + clobbers), operands, side_effect=effect == ORDERED
+    )
+    call.attributes.add(effect)
     return cgutils.unpack_tuple(builder, call, len(results)) if len(results) > 1 else [call][: len(results)]
 
 
@@ -41,7 +45,7 @@ def instruction(
 ) -> Any:
     """One PTX instruction as a function. `$0`, `$1`... are the outputs, then the inputs.
 
-    Each letter is an operand: r Word, i Int, l Long, f float32, d float64, b predicate (one at most), n immediate.
+    A letter for each operand: r Word, i Int, l Long, f float32, d float64, n immediate, b predicate (once).
     Tuples and register arrays are spread over several operands, and a pointer gives its address.
     Several outputs come back as a tuple. With `updates`, the first arguments are the outputs' old values.
     A `pure` instruction may be moved, merged or dropped; any other keeps its order among memory accesses.
@@ -63,7 +67,7 @@ def instruction(
                 for (value, kind), letter in zip(scalars[old:] + scalars[:old], letters, strict=True)
             ]
             llvm_results = [context.get_value_type(each) for each in results]
-            produced = emit_asm(builder, text, llvm_results, constraints, operands, pure)
+            produced = emit_asm(builder, text, llvm_results, constraints, operands, PURE if pure else ORDERED)
             return (
                 context.make_tuple(builder, result, produced) if len(produced) > 1 else (*produced, None)[0]
             )
@@ -154,7 +158,7 @@ def _shuffle(mode: str, clamp: int) -> Any:
             words = builder.bitcast(value, ir.VectorType(WORD.llvm, count))
             for i in map(INT.llvm, range(count)):
                 operands = [builder.extract_element(words, i), lane]
-                (word,) = emit_asm(builder, text, [WORD.llvm], ["=r", "r", "r"], operands, pure=False)
+                (word,) = emit_asm(builder, text, [WORD.llvm], ["=r", "r", "r"], operands, ORDERED)
                 words = builder.insert_element(words, word, i)
             return builder.bitcast(words, value.type)
 

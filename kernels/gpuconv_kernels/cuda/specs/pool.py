@@ -1,9 +1,10 @@
-"""Pooling kernels. Those that take any geometry at run time give each thread one cell of the result."""
+"""Pooling kernels: a tiled one for each small window, and a general one for any."""
 
 import dataclasses
 from typing import Literal, NamedTuple
 
 from gpuconv_kernels.cuda.specs.elementwise import Cells
+from gpuconv_kernels.cuda.specs.tiles import Layout, Tiled, Tiling
 from gpuconv_kernels.formats import Format
 from gpuconv_kernels.spec import Buffer, CudaKernel
 from gpuconv_kernels.window import Axis
@@ -24,18 +25,38 @@ class GeneralPoolArgs(NamedTuple):
     windows: Windows
 
 
+class TiledPoolArgs(NamedTuple):
+    tiling: Tiling
+    source: Layout
+    result: Layout
+    indices: Layout
+    windows: Windows
+
+
 @dataclasses.dataclass(frozen=True)
-class Pooling(CudaKernel):
+class GeneralPool(CudaKernel):
+    body = "gpuconv_kernels.cuda.pool_general:general_pool"
+    Args = GeneralPoolArgs
+
     format: Format
     kind: Literal["max", "avg", "adaptive"]
     backward: bool
     indices: Format | None  # INT64 holds offsets into the plane, and any other format taps
 
+    @property
+    def resident_blocks(self) -> int:
+        return 4
+
 
 @dataclasses.dataclass(frozen=True)
-class GeneralPool(Pooling):
-    body = "gpuconv_kernels.cuda.pool_general:general_pool"
-    Args = GeneralPoolArgs
+class TiledPool(Tiled):
+    """The gradient, if its patch is transposed."""
+
+    body = "gpuconv_kernels.cuda.pool_tiled:tiled_pool"
+    Args = TiledPoolArgs
+
+    average: bool
+    indices: Format | None
 
     @property
     def resident_blocks(self) -> int:
