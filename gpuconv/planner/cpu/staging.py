@@ -9,7 +9,7 @@ import numpy as np
 from gpuconv.planner.cpu import lookahead
 from gpuconv.planner.cpu.memory import odd_vectors, table
 from gpuconv.planner.plan import ceil_div, round_up
-from gpuconv.problem import Conv
+from gpuconv.problem import SIZE_LIMIT, Conv
 from gpuconv_kernels.cpu.specs.staging import Blocking, Images, Lookahead, Staging
 from gpuconv_kernels.formats import Format
 from gpuconv_kernels.window import Axis
@@ -17,6 +17,7 @@ from gpuconv_kernels.window import Axis
 CYCLES_PER_SECOND = 3e9
 FMAS_PER_CYCLE = 2
 MOST_POSITIONS = 4096  # in a block
+_ALIASING_BYTES = 2048  # planes a multiple of this apart compete for a few sets of the caches
 
 
 class Footprint(NamedTuple):
@@ -30,6 +31,12 @@ class Footprint(NamedTuple):
 
 def tap_offsets(window: Axis) -> list[int]:
     return [tap * window.dilation - window.before for tap in range(window.taps)]
+
+
+def inside(window: Axis) -> list[tuple[int, int]]:
+    """For each tap, the first output at which it reads the image, and the end of those outputs."""
+    bounds = np.subtract.outer(tap_offsets(window), (0, window.size)) // window.stride
+    return [(first, end) for first, end in np.clip(-bounds, 0, window.out).tolist()]
 
 
 def footprints(windows: Sequence[Axis]) -> list[Footprint]:
@@ -64,6 +71,7 @@ class Layout:
     def __init__(self, blocking: Blocking, rows: Footprint, cols: Footprint, lanes: int) -> None:
         self.blocking, self.rows, self.cols, self.lanes = blocking, rows, cols, lanes
         self.planes = len(rows.origins) * len(cols.origins)
+        self.is_compact = all(len(each.origins) <= each.stride for each in (rows, cols))
         self.pitch = blocking.cols + cols.halo
         self.image_pitch = (blocking.rows + rows.halo) * self.pitch
         self.plane_pitch = odd_vectors(blocking.images * self.image_pitch, lanes)
@@ -74,9 +82,8 @@ class Layout:
 
     def __str__(self) -> str:
         images, rows, cols = self.blocking[3:6]
-        return (
-            f"blocks of {images}x{rows}x{cols} outputs staged in {self.planes} plane{'s' * (self.planes > 1)}"
-        )
+        inputs = f"staged in {self.planes} plane{'s' * (self.planes > 1)}" if self.planes else "read in place"
+        return f"blocks of {images}x{rows}x{cols} outputs with inputs {inputs}"
 
     def _vectors(self, images: int, rows: int, cols: int) -> int:
         return ceil_div((images - 1) * self.image_pitch + (rows - 1) * self.pitch + cols, self.lanes)
@@ -85,17 +92,19 @@ class Layout:
         """Over all blocks, of which those at the edges are smaller."""
         N, height, width, images, rows, cols = self.blocking[:6]
         kinds = itertools.product(_cuts(N, images), _cuts(height, rows), _cuts(width, cols))
-        return (
-            sum(
-                a * b * c * self._vectors(*size)
-                for (a, b, c), size in (zip(*kind, strict=True) for kind in kinds)
-            )
-            / self.blocks
-        )
+        total = sum(a * b * c * self._vectors(i, j, k) for (a, i), (b, j), (c, k) in kinds)
+        return total / self.blocks
+
+    def staged_size(self, channels: int) -> int:
+        return channels * self.channel_pitch
+
+    def held(self, channels: int) -> int:
+        """The elements of input that should stay in the cache while a block is worked on."""
+        return self.staged_size(channels)
 
     def staging_cycles(self, channels: int) -> float:
         blocking, vectors = self.blocking, ceil_div(self.pitch, self.lanes)
-        per_vector = {1: 2.8, 2: 4.0}.get(self.cols.stride, 1.2 * self.lanes)
+        per_vector = {1: 3.5, 2: 5.0}.get(self.cols.stride, 1.2 * self.lanes)
         rows = blocking.rows + self.rows.halo
         return blocking.images * self.planes * (100 + channels * (4 + rows * (1 + vectors * per_vector)))
 
@@ -123,8 +132,39 @@ class Layout:
         blocking = self.blocking
         rows = _read(self.rows, blocking.rows, source.height, blocking.row_blocks)
         cols = _read(self.cols, blocking.cols, source.width, blocking.col_blocks)
-        span = range(cols[0], cols[-1] + 1) if blocking.col_blocks > 1 else range(source.width)
+        span = range(cols[0], cols[-1] + 1) if len(cols) else range(0)
         return lookahead.box(source, format, blocking.images, channels, rows, span, turns)
+
+
+class InPlace(Layout):
+    """The input is read where it lies. The kernel must have a way to stay out of the padding."""
+
+    def __init__(self, layout: Layout, source: Images) -> None:
+        super().__init__(layout.blocking, layout.rows, layout.cols, layout.lanes)
+        self.spread = len(self.rows.origins) * self.cols.stride * self.plane_pitch
+        self.planes, self.width, self.pitch = 0, source.width, source.width * self.rows.stride
+        self.channel_pitch = source.height * source.width
+        self.image_pitch = source.channels * self.channel_pitch
+
+    @staticmethod
+    def suits(layout: Layout, source: Images, format: Format) -> bool:
+        plane = source.height * source.width
+        is_aliased = plane * format.itemsize % _ALIASING_BYTES == 0
+        fits = layout.blocking.images * source.channels * plane < SIZE_LIMIT
+        return layout.is_compact and format == format.accumulator and fits and not is_aliased
+
+    def staged_size(self, channels: int) -> int:
+        return 0
+
+    def held(self, channels: int) -> int:
+        return channels * self.spread
+
+    def staging_cycles(self, channels: int) -> float:
+        """Even a prefetched line has its cost."""
+        return 2.5 * self.held(channels) / self.lanes
+
+    def offsets(self, row_window: Axis, col_window: Axis) -> np.ndarray:
+        return np.add.outer(np.multiply(tap_offsets(row_window), self.width), tap_offsets(col_window)).ravel()
 
 
 def _cuts(extent: int, size: int) -> list[tuple[int, int]]:
@@ -183,5 +223,5 @@ def shares(extent: int, step: int) -> list[int]:
 
 
 def elapsed(cycles: float, items: int, threads: int) -> float:
-    """The cycles until the last thread ends. Long items are charged for, as threads never keep quite in step."""
+    """The cycles until the last thread ends. Threads never keep quite in step, so long items cost more."""
     return cycles / items * (ceil_div(items, threads) + 0.05 * (threads > 1))

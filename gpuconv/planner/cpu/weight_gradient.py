@@ -18,20 +18,21 @@ from gpuconv.planner.cpu.memory import Scratch, table
 from gpuconv.planner.cpu.staging import (
     CYCLES_PER_SECOND,
     FMAS_PER_CYCLE,
+    InPlace,
     Layout,
     elapsed,
+    inside,
     layouts,
     shares,
-    tap_offsets,
 )
 from gpuconv.planner.plan import Launch, Plan, ceil_div, round_up
 from gpuconv.planner.targets import CpuTarget
 from gpuconv.problem import Conv
-from gpuconv_kernels.cpu.specs.dense import AddParts, WeightGradient, WeightGradientArgs
-from gpuconv_kernels.cpu.specs.staging import Images
+from gpuconv_kernels.cpu.specs.dense import AddParts, WeightGradient, WeightGradientArgs, tile_width
+from gpuconv_kernels.cpu.specs.staging import Images, Lookahead
 from gpuconv_kernels.formats import INT32
 from gpuconv_kernels.spec import NULL, Buffer
-from gpuconv_kernels.window import ZEROS, Axis
+from gpuconv_kernels.window import ZEROS
 
 _NOMINAL_THREADS = 4
 _MOST_SPLITS = 64
@@ -45,43 +46,30 @@ _CANDIDATES = 3
 
 class _Choice(NamedTuple):
     cycles: float
-    kernel: WeightGradient
-    layout: Layout
-    split_blocks: int
     c_share: int
     k_share: int
 
 
 def weight_gradient(problem: Conv, target: CpuTarget) -> Iterator[Plan]:
-    planner = _Planner(problem, target)
-    order = min(planner.orders(), key=lambda choice: choice.cycles)
-    choices = planner.with_shares(order.kernel, order.layout, target.threads)
-    for choice in heapq.nsmallest(_CANDIDATES, choices, key=lambda choice: choice.cycles):
-        yield planner.plan(choice)
+    orders = _Layer(problem, target).orders()
+    order = min(orders, key=lambda order: min(order.choices(_NOMINAL_THREADS)))
+    return map(order.plan, heapq.nsmallest(_CANDIDATES, order.choices(target.threads)))
 
 
-def _inside(axis: Axis) -> list[tuple[int, int]]:
-    """For each tap, the first output at which it reads the image, and the end of those."""
-    return [
-        (
-            min(max(ceil_div(-offset, axis.stride), 0), axis.out),
-            min(max(ceil_div(axis.size - offset, axis.stride), 0), axis.out),
-        )
-        for offset in tap_offsets(axis)
-    ]
-
-
-class _Planner:
+class _Layer:
     def __init__(self, problem: Conv, target: CpuTarget) -> None:
-        self.problem, self.target = problem, target
+        self.problem, self.target, self.sum_format = problem, target, problem.format.accumulator
+        rows, cols = problem.rows, problem.cols
+        self.x = Images(Buffer("x"), problem.C, rows.size, cols.size)
+        self.dy = Images(Buffer("dy"), problem.K, rows.out, cols.out)
         self.C, self.K = problem.C // problem.groups, problem.K // problem.groups
-        self.taps = problem.rows.taps * problem.cols.taps
-        self.itemsize = problem.format.accumulator.itemsize
-        self.lanes = target.vector_bytes // self.itemsize
-        self.weights = math.prod(problem.w_shape)
-        self.spans = _inside(problem.rows), _inside(problem.cols)
-        inside = math.prod(sum(end - first for first, end in axis) for axis in self.spans)
-        self.inside = inside / (self.taps * problem.rows.out * problem.cols.out)
+        self.taps, self.weights = rows.taps * cols.taps, math.prod(problem.w_shape)
+        self.lanes = target.vector_bytes // self.sum_format.itemsize
+        self.spans = inside(rows), inside(cols)
+        products = math.prod(sum(end - first for first, end in axis) for axis in self.spans)
+        self.unpadded = products / (
+            self.taps * rows.out * cols.out
+        )  # the share of products that read the image
 
     def _kernel(self, pixel_lanes: bool) -> WeightGradient:
         registers = self.target.vector_registers
@@ -90,189 +78,23 @@ class _Planner:
             self.problem.format, self.lanes, rows, (registers - 1) // (rows + 1), pixel_lanes
         )
 
-    def orders(self) -> Iterator[_Choice]:
+    def orders(self) -> Iterator["_Order"]:
         problem, by_filters, by_pixels = self.problem, self._kernel(False), self._kernel(True)
+        # Tiles of one tap each can skip the zero padding, if there are channels enough to fill them.
+        work = round_up(self.C, by_filters.rows) / self.C * self.unpadded + 32 / (self.C * self.K)
+        skips = (
+            problem.padding_mode == ZEROS
+            and self.unpadded < 1
+            and 1 < self.taps <= _MOST_KINDS
+            and work < 1.01
+        )
         grid = problem.N, problem.rows.out, problem.cols.out
         for layout in layouts(*grid, [problem.rows], [problem.cols], self.lanes, 3 * self.lanes):
-            yield from self.with_shares(by_filters, layout, _NOMINAL_THREADS)
+            if (skips or self.unpadded == 1) and InPlace.suits(layout, self.x, problem.format):
+                yield _Order(self, by_filters, InPlace(layout, self.x), skips)
+            yield _Order(self, by_filters, layout, skips)
             if 3 * self.lanes > self.K and _shortest_run(layout) >= self.lanes:
-                yield from self.with_shares(by_pixels, layout, _NOMINAL_THREADS)
-
-    def _split_blocks(self, layout: Layout) -> int:
-        repaid = layout.blocks * layout.pixels // _SPLIT_PIXELS
-        wanted = ceil_div(_MOST_SPLITS, self.problem.groups)
-        splits = max(1, min(wanted, repaid, _SPLIT_BYTES // (self.weights * self.itemsize)))
-        return min(ceil_div(layout.blocks, 1 << splits.bit_length() - 1), _MOST_SPLIT_BLOCKS)
-
-    def _kinds(self, kernel: WeightGradient) -> int:
-        """Tiles of one tap each can skip the zero padding, if there are channels enough to fill them."""
-        can_skip = self.problem.padding_mode == ZEROS and not kernel.pixel_lanes and self.taps <= _MOST_KINDS
-        work = round_up(self.C, kernel.rows) / self.C * self.inside + 32 / (self.C * self.K)
-        return self.taps if can_skip and work < 0.98 else 1
-
-    def _tiles(self, kernel: WeightGradient, channels: int) -> int:
-        kinds = self._kinds(kernel)
-        return ceil_div(channels * self.taps, kernel.rows * kinds) * kinds
-
-    def _panel(self, kernel: WeightGradient) -> int:
-        """The filters of a panel, such that the last is not left with a single vector."""
-        columns = ceil_div(self.K, kernel.vector_filters)
-        return (
-            ceil_div(columns, ceil_div(columns, kernel.vectors)) * kernel.vector_filters
-            if columns < 6
-            else kernel.vectors * kernel.vector_filters
-        )
-
-    def with_shares(self, kernel: WeightGradient, layout: Layout, threads: int) -> Iterator[_Choice]:
-        target, panel, split_blocks = self.target, self._panel(kernel), self._split_blocks(layout)
-        splits, groups, kinds = (
-            ceil_div(layout.blocks, split_blocks),
-            self.problem.groups,
-            self._kinds(kernel),
-        )
-        columns, panels = ceil_div(self.K, kernel.vector_filters), ceil_div(self.K, panel)
-        filled = math.prod(layout.blocking[:3]) / (layout.blocks * layout.pixels)
-        runs, run = _runs(kernel, layout)
-        steps = _steps(kernel, layout) * filled * (self.inside if kinds > 1 else 1)
-        panel_bytes = _steps(kernel, layout) * kernel.vectors * target.vector_bytes
-        stage_dy = (
-            columns
-            * runs
-            * filled
-            * (3 * ceil_div(run, self.lanes) + 3 if kernel.pixel_lanes else 6 * round_up(run, self.lanes))
-        )
-        # A narrow tile waits for its loads.
-        step_cycles = kernel.rows * (columns + 0.3 * (columns % kernel.vectors == 1)) / FMAS_PER_CYCLE
-        step_cycles *= 1 + 0.1 * (panel_bytes > target.l1_bytes / 2 and kernel.pixel_lanes)
-        for c_share in shares(
-            self.C, kernel.rows if kinds > 1 or (4 * kernel.rows < self.C and self.taps <= _MOST_KINDS) else 1
-        ):
-            c_share = min(c_share, self.C)
-            c_shares, tiles = ceil_div(self.C, c_share), self._tiles(kernel, c_share)
-            staged_bytes = c_share * layout.channel_pitch * self.itemsize
-            compute = c_shares * (tiles * (steps * step_cycles + 60 * panels) + stage_dy)
-            for k_share in shares(self.K, kernel.vector_filters):
-                if k_share < min(panel, self.K):
-                    break
-                k_shares = ceil_div(self.K, k_share)
-                sums_bytes = tiles * kernel.rows * kernel.vectors * target.vector_bytes
-                sums_bytes *= ceil_div(k_share, panel) if split_blocks > 1 else 1
-                spill = max(0, (2 * staged_bytes + 2 * panel_bytes + sums_bytes) / target.l2_bytes - 0.8)
-                staging = 300 + steps * kinds + layout.staging_cycles(c_share) * (1 + spill)
-                block = compute * (1 + 0.05 * spill) + k_shares * c_shares * staging
-                cycles = groups * (layout.blocks * block + splits * columns * self.C * self.taps * 8)
-                cycles *= max(1, (staged_bytes + panel_bytes + sums_bytes) / _MOST_SCRATCH_BYTES) ** 2
-                items = splits * groups * c_shares * k_shares
-                yield _Choice(elapsed(cycles, items, threads), kernel, layout, split_blocks, c_share, k_share)
-                if items >= 8 * threads and not spill:
-                    break
-            if (
-                splits * groups * c_shares >= 8 * threads
-                and 8 * (staged_bytes + sums_bytes) < target.l2_bytes
-            ):
-                break
-
-    def plan(self, choice: _Choice) -> Plan:
-        problem, (cycles, kernel, layout, split_blocks, c_share, k_share) = self.problem, choice
-        rows, cols, blocking, panel = problem.rows, problem.cols, layout.blocking, self._panel(kernel)
-        x = Images(Buffer("x"), problem.C, rows.size, cols.size)
-        dy = Images(Buffer("dy"), problem.K, rows.out, cols.out)
-        kinds, tiles, span = self._kinds(kernel), self._tiles(kernel, c_share), kernel.vectors * self.lanes
-        windows = list(itertools.product(*self.spans)) if kinds > 1 else [(0, rows.out, 0, cols.out)]
-        steps, panels, sums_pitch = (
-            _steps(kernel, layout),
-            ceil_div(k_share, panel),
-            (1 + tiles * kernel.rows) * span,
-        )
-        sum_format, filters = problem.format.accumulator, min(panel, self.K)
-        lines = (
-            layout.input_lines(x, problem.format, c_share, panels),
-            lookahead.box(
-                dy, problem.format, blocking.images, filters, np.arange(blocking.rows), range(blocking.cols)
-            ),
-            lookahead.runs(sum_format, np.arange(filters) * self.C * self.taps, c_share * self.taps),
-            lookahead.runs(
-                sum_format,
-                np.arange(
-                    int(split_blocks > 1 and panels * sums_pitch * self.itemsize > self.target.l2_bytes / 4)
-                ),
-                sums_pitch,
-            ),
-        )
-        scratch = Scratch()
-        scratch.take(sum_format, c_share, layout.channel_pitch)
-        queue = scratch.take_queue(*lines)
-        panel_offset, step_lists = (
-            scratch.take(sum_format, steps, span),
-            scratch.take(INT32, kinds, 1 + 2 * steps),
-        )
-        sums = scratch.take(sum_format, panels if split_blocks > 1 else 1, sums_pitch)
-
-        splits = ceil_div(layout.blocks, split_blocks)
-        results = {"dw": (0, self.weights)} | ({"dbias": (self.weights, problem.K)} if problem.bias else {})
-        split_pitch, workspace, last_launches = round_up(self.weights + problem.K, self.lanes), {}, []
-        sums_of = {name: Buffer(name) for name in results}
-        if splits > 1 or problem.format != problem.format.accumulator:
-            workspace["parts"] = splits * split_pitch * self.itemsize
-            adder = AddParts(problem.format.accumulator, problem.format, self.lanes)
-            for name, (start, count) in results.items():
-                sums_of[name] = Buffer("parts", start * self.itemsize)
-                last_launches.append(
-                    add_parts(adder, sums_of[name], Buffer(name), count, splits, split_pitch)
-                )
-        args = WeightGradientArgs(
-            x,
-            dy,
-            sums_of["dw"],
-            sums_of.get("dbias", NULL),
-            split_pitch,
-            blocking,
-            layout.staging(problem.padding_mode),
-            *lines,
-            table(np.add.outer(np.arange(c_share) * layout.channel_pitch, layout.offsets(rows, cols))),
-            kinds,
-            table(windows),
-            layout.blocks,
-            split_blocks,
-            problem.groups,
-            self.C,
-            self.K,
-            self.taps,
-            c_share,
-            ceil_div(self.C, c_share),
-            k_share,
-            ceil_div(self.K, k_share),
-            panel,
-            queue,
-            panel_offset,
-            step_lists,
-            1 + 2 * steps,
-            sums,
-            sums_pitch * (split_blocks > 1),
-        )
-        launch = Launch(
-            kernel, args, (splits * problem.groups * args.c_shares * args.k_shares, 1, 1), scratch.nbytes
-        )
-        reason = (
-            f"tiles of {kernel.rows} weights x {panel} filters with lanes over {'pixels' if kernel.pixel_lanes else 'filters'}; "
-            f"{layout}, for {c_share} channels x {k_share} filters at a time, summed in {splits} part{'s' * (splits > 1)}"
-        )
-        seconds = cycles * self.target.threads / CYCLES_PER_SECOND
-        return Plan(
-            "dense", reason, (launch, *last_launches), seconds, (kernel, blocking, split_blocks), workspace
-        )
-
-
-def _runs(kernel: WeightGradient, layout: Layout) -> tuple[int, int]:
-    """The number and the length of the runs in which a block's dy is staged."""
-    images, rows, cols = layout.blocking[3:6]
-    is_contiguous = (layout.pitch if kernel.pixel_lanes else cols) == cols == layout.blocking.width
-    return (images, rows * cols) if is_contiguous else (images * rows, cols)
-
-
-def _steps(kernel: WeightGradient, layout: Layout) -> int:
-    runs, run = _runs(kernel, layout)
-    return runs * ceil_div(run, kernel.lanes if kernel.pixel_lanes else 1)
+                yield _Order(self, by_pixels, layout, False)
 
 
 def _shortest_run(layout: Layout) -> int:
@@ -280,3 +102,161 @@ def _shortest_run(layout: Layout) -> int:
     blocking = layout.blocking
     rows, cols = (blocking.height - 1) % blocking.rows + 1, (blocking.width - 1) % blocking.cols + 1
     return rows * cols if layout.pitch == blocking.cols == blocking.width else cols
+
+
+class _Order:
+    """All that fixes the order of the sum."""
+
+    def __init__(self, layer: _Layer, kernel: WeightGradient, layout: Layout, skips_padding: bool) -> None:
+        self.layer, self.kernel, self.layout = layer, kernel, layout
+        self.kinds = layer.taps if skips_padding else 1
+        self.panel = kernel.vectors * kernel.vector_filters
+
+        images, rows, cols = layout.blocking[3:6]
+        is_contiguous = (layout.pitch if kernel.pixel_lanes else cols) == cols == layout.blocking.width
+        self.runs, self.run = (images, rows * cols) if is_contiguous else (images * rows, cols)
+        self.steps = self.runs * ceil_div(self.run, kernel.lanes if kernel.pixel_lanes else 1)
+
+        repaid, wanted = (
+            layout.blocks * layout.pixels // _SPLIT_PIXELS,
+            ceil_div(_MOST_SPLITS, layer.problem.groups),
+        )
+        splits = max(1, min(wanted, repaid, _SPLIT_BYTES // (layer.weights * layer.sum_format.itemsize)))
+        self.split_blocks = min(ceil_div(layout.blocks, 1 << splits.bit_length() - 1), _MOST_SPLIT_BLOCKS)
+        self.splits = ceil_div(layout.blocks, self.split_blocks)
+
+    def _tiles(self, channels: int) -> int:
+        return ceil_div(channels * self.layer.taps, self.kernel.rows * self.kinds) * self.kinds
+
+    def _kept_panels(self, k_share: int) -> int:
+        return ceil_div(k_share, self.panel) if self.split_blocks > 1 else 1
+
+    def choices(self, threads: int) -> Iterator[_Choice]:
+        layer, kernel, layout, target = self.layer, self.kernel, self.layout, self.layer.target
+        columns, panels = ceil_div(layer.K, kernel.vector_filters), ceil_div(layer.K, self.panel)
+        filled = math.prod(layout.blocking[:3]) / (layout.blocks * layout.pixels)
+        steps = self.steps * filled * (layer.unpadded if self.kinds > 1 else 1)
+        row_bytes, sums = kernel.vectors * target.vector_bytes, self.splits * layer.problem.groups
+        if kernel.pixel_lanes:
+            stage_dy = columns * filled * (3 * self.steps + 3 * self.runs)
+            slowdown = (
+                1.08 + 0.1 * (self.steps * row_bytes > target.l1_bytes / 2) + 0.1 * layout.planes / layer.taps
+            )
+        else:
+            stage_dy, slowdown = 6 * columns * filled * self.runs * round_up(self.run, kernel.lanes), 1
+        tile = kernel.rows * max(columns, 1.6) / FMAS_PER_CYCLE * slowdown * steps + 60 * panels
+        write = columns * layer.C * layer.taps * 8
+        k_sizes = [
+            size
+            for size in shares(layer.K, kernel.vector_filters)
+            if size >= min(self.panel, layer.K) * 2 / 3
+        ]
+        for c_share in shares(
+            layer.C,
+            kernel.rows // math.gcd(kernel.rows, layer.taps // self.kinds)
+            if kernel.rows < layer.C and layer.taps <= _MOST_KINDS
+            else 1,
+        ):
+            c_share = min(c_share, layer.C)
+            c_shares, tiles = ceil_div(layer.C, c_share), self._tiles(c_share)
+            x_bytes = layout.held(c_share) * layer.sum_format.itemsize
+            for k_share in k_sizes:
+                k_shares = ceil_div(layer.K, k_share)
+                held = x_bytes + row_bytes * (self.steps + tiles * kernel.rows * self._kept_panels(k_share))
+                spill = max(0, (held + x_bytes + self.steps * row_bytes) / target.l2_bytes - 0.8)
+                staging = 300 + steps * self.kinds + layout.staging_cycles(c_share) * (1 + spill)
+                block = c_shares * ((tiles * tile + stage_dy) * (1 + 0.05 * spill) + k_shares * staging)
+                cycles = layer.problem.groups * layout.blocks * block + sums * write
+                cycles *= max(1, held / _MOST_SCRATCH_BYTES) ** 2
+                items = sums * c_shares * k_shares
+                yield _Choice(elapsed(cycles, items, threads), c_share, k_share)
+                if items >= 8 * threads and not spill:
+                    break
+            if sums * c_shares >= 8 * threads and 4 * held < target.l2_bytes:
+                break
+
+    def _lookaheads(
+        self, choice: _Choice, sums_pitch: int
+    ) -> tuple[Lookahead, Lookahead, Lookahead, Lookahead]:
+        layer, kernel, blocking, format = self.layer, self.kernel, self.layout.blocking, self.kernel.format
+        width = tile_width(ceil_div(choice.k_share, kernel.vector_filters), kernel.vectors)
+        filters = min(width * kernel.vector_filters, layer.K)
+        x = self.layout.input_lines(layer.x, format, choice.c_share, ceil_div(choice.k_share, self.panel))
+        dy = lookahead.box(
+            layer.dy, format, blocking.images, filters, np.arange(blocking.rows), range(blocking.cols)
+        )
+        dw = lookahead.runs(
+            layer.sum_format, np.arange(filters) * layer.C * layer.taps, choice.c_share * layer.taps
+        )
+        if (
+            self._kept_panels(choice.k_share) - 1
+        ) * sums_pitch * layer.sum_format.itemsize < layer.target.l2_bytes / 4:
+            return x, dy, dw, lookahead.NOTHING
+        return x, dy, dw, lookahead.runs(layer.sum_format, np.arange(1), sums_pitch)
+
+    def _launch(self, choice: _Choice, dw: Buffer, dbias: Buffer, split_pitch: int) -> Launch:
+        layer, kernel, layout, (_, c_share, k_share) = self.layer, self.kernel, self.layout, choice
+        problem, span = layer.problem, kernel.vectors * kernel.lanes
+        rows, cols = problem.rows, problem.cols
+        sums_pitch = (1 + self._tiles(c_share) * kernel.rows) * span
+        lines = self._lookaheads(choice, sums_pitch)
+        scratch = Scratch()
+        scratch.take(layer.sum_format, layout.staged_size(c_share))
+        args = WeightGradientArgs(
+            layer.x,
+            layer.dy,
+            dw,
+            dbias,
+            split_pitch,
+            layout.blocking,
+            layout.staging(problem.padding_mode),
+            *lines,
+            terms=table(np.add.outer(np.arange(c_share) * layout.channel_pitch, layout.offsets(rows, cols))),
+            kinds=self.kinds,
+            windows=table(
+                list(itertools.product(*layer.spans)) if self.kinds > 1 else (0, rows.out, 0, cols.out)
+            ),
+            blocks=layout.blocks,
+            split_blocks=self.split_blocks,
+            groups=problem.groups,
+            C=layer.C,
+            K=layer.K,
+            taps=layer.taps,
+            c_share=c_share,
+            c_shares=ceil_div(layer.C, c_share),
+            k_share=k_share,
+            k_shares=ceil_div(layer.K, k_share),
+            queue=scratch.take_queue(*lines),
+            panel=scratch.take(layer.sum_format, self.steps, span),
+            step_lists=scratch.take(INT32, self.kinds, 1 + 2 * self.steps),
+            list_pitch=1 + 2 * self.steps,
+            sums=scratch.take(layer.sum_format, self._kept_panels(k_share), sums_pitch),
+            sums_pitch=sums_pitch * (self.split_blocks > 1),
+        )
+        items = self.splits * problem.groups * args.c_shares * args.k_shares
+        return Launch(kernel, args, (items, 1, 1), scratch.nbytes)
+
+    def plan(self, choice: _Choice) -> Plan:
+        layer, kernel, problem = self.layer, self.kernel, self.layer.problem
+        results = {"dw": (0, layer.weights)} | ({"dbias": (layer.weights, problem.K)} if problem.bias else {})
+        sums, pitch = (
+            {name: Buffer(name) for name in results},
+            round_up(layer.weights + problem.K, kernel.lanes),
+        )
+        workspace, additions = {}, []
+        if self.splits > 1 or problem.format != layer.sum_format:
+            workspace["parts"] = self.splits * pitch * layer.sum_format.itemsize
+            adder = AddParts(layer.sum_format, problem.format, kernel.lanes)
+            for name, (start, count) in results.items():
+                sums[name] = Buffer("parts", start * layer.sum_format.itemsize)
+                additions.append(add_parts(adder, sums[name], Buffer(name), count, self.splits, pitch))
+        launches = self._launch(choice, sums["dw"], sums.get("dbias", NULL), pitch), *additions
+        reason = (
+            f"tiles of {kernel.rows} weights x {self.panel} filters with lanes over "
+            f"{'pixels' if kernel.pixel_lanes else 'filters'}; {self.layout}, "
+            f"for {choice.c_share} channels x {choice.k_share} filters at a time, "
+            f"summed in {self.splits} part{'s' * (self.splits > 1)}"
+        )
+        seconds = choice.cycles * layer.target.threads / CYCLES_PER_SECOND
+        summation = kernel, self.layout.blocking, self.split_blocks
+        return Plan("dense", reason, launches, seconds, summation, workspace)

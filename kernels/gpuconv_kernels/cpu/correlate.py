@@ -14,7 +14,7 @@ from gpuconv_kernels.cpu.results import make_write
 from gpuconv_kernels.cpu.specs.dense import Correlate, CorrelateArgs
 from gpuconv_kernels.cpu.specs.staging import SCRATCH_START, Block
 from gpuconv_kernels.cpu.staging import as_table, block_at, corner, element, positions, stage
-from gpuconv_kernels.cpu.tile import make_multiply
+from gpuconv_kernels.cpu.tile import make_multiply, next_width
 from gpuconv_kernels.cpu.vector import divide, vector_of
 
 
@@ -45,10 +45,10 @@ def _filter(row: int, weights: Pointer, stride: int, last: int) -> Pointer:
 
 
 def make_correlate(config: Correlate) -> Callable:
-    lanes, rows, span = config.lanes, config.rows, config.vectors * config.lanes
+    lanes, rows, vectors, span = config.lanes, config.rows, config.vectors, config.vectors * config.lanes
     as_data, as_sums = pointer_to(config.format, lanes), pointer_to(config.format.accumulator, lanes)
     as_vector = vector_of(config.format, lanes)
-    multiply, write = make_multiply(rows, config.vectors), make_write(config.format, lanes)
+    multiply, write = make_multiply(rows, vectors), make_write(config.format, lanes)
 
     @inline
     def weights_of(args: CorrelateArgs, chunk: _Chunk, out: int) -> Pointer:
@@ -90,8 +90,9 @@ def make_correlate(config: Correlate) -> Callable:
             args.output.channel_pitch,
             chunk.channel > 0,
         )
-        for start in range(0, end, span):
-            width, steps = (end - start + lanes - 1) // lanes, as_table(args.steps)
+        start = 0
+        while start < end:
+            width, steps = next_width((end - start + lanes - 1) // lanes, vectors), as_table(args.steps)
             for phase in range(args.phases):
                 tile, taps = sums + (phase * args.phase_pitch + start), as_table(args.phase_taps)[phase]
                 multiply(
@@ -106,6 +107,7 @@ def make_correlate(config: Correlate) -> Callable:
                     queue,
                 )
                 steps += 2 * args.chunk * taps
+            start += width * lanes
 
     def correlate(args: CorrelateArgs, item: int, scratch: int) -> None:
         staged, zeros = as_sums(scratch + SCRATCH_START), as_sums(scratch + args.zeros)
@@ -116,13 +118,13 @@ def make_correlate(config: Correlate) -> Callable:
         for channel in range(0, args.in_channels, args.chunk):
             chunk, following = following, _chunk_at(args, item, channel + args.chunk)
             group, block, first_out, _, channels = chunk
-            stage(
+            inputs = stage(
                 staged, source, args.source, args.staging, block, group * args.in_channels + channel, channels
             )
             sums = as_sums(scratch + args.sums)
             for out in range(first_out, min(first_out + args.share, args.out_channels), rows):
                 look_ahead(args, queue, chunk, following, out, sums)
-                multiply_panel(args, queue, chunk, out, sums, staged)
+                multiply_panel(args, queue, chunk, out, sums, inputs)
                 if channel + channels == args.in_channels:
                     outs = min(rows, args.out_channels - out)
                     write(

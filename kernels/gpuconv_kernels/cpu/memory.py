@@ -51,12 +51,18 @@ def pointer_to(format: Format, lanes: int = 1) -> Any:
 
     @intrinsic
     def make(typing: Any, address: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return builder.inttoptr(values[0], context.get_value_type(pointer))
-
-        return pointer(types.int64), emit
+        return pointer(types.int64), _emit_pointer
 
     return make
+
+
+@intrinsic
+def point_at(typing: Any, address: Any, like: Any) -> Any:
+    return like(types.int64, like), _emit_pointer
+
+
+def _emit_pointer(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
 
 
 @intrinsic

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 from gpuconv_kernels.cpu.helpers import Helper, each, inline, out_of_line, unroll
 from gpuconv_kernels.cpu.memory import (
     Pointer,
+    address_of,
     first_lanes,
     lanes_of,
     lanes_within,
     load,
     load_masked,
+    point_at,
     pointer_to,
     store,
     store_masked,
@@ -123,7 +125,7 @@ def _stage_rows(staged: Pointer, source: Pointer, staging: Staging, run: _Rows) 
 
 
 @out_of_line
-def stage(
+def _stage(
     staged: Pointer,
     data: Pointer,
     images: Images,
@@ -132,7 +134,6 @@ def stage(
     channel: int,
     channels: int,
 ) -> None:
-    """Stages a number of channels, from `channel` on."""
     origins, rows, step = as_table(staging.origins), block.rows + staging.row_halo, staging.row_stride
     for image in range(block.images):
         source = data + element(images, block.image + image, channel, 0, 0)
@@ -152,6 +153,23 @@ def stage(
     slack = staged + ((block.images - 1) * staging.image_pitch + rows * staging.pitch)
     for plane in range(channels * staging.planes):
         store(slack, plane * staging.plane_pitch, splat(0, load(slack, 0)))
+
+
+@inline
+def stage(
+    staged: Pointer,
+    data: Pointer,
+    images: Images,
+    staging: Staging,
+    block: Block,
+    channel: int,
+    channels: int,
+) -> Pointer:
+    """Makes a number of channels ready, from `channel` on, and returns where they are."""
+    if staging.planes == 0:
+        return point_at(address_of(data + corner(images, staging, block, channel)), staged)
+    _stage(staged, data, images, staging, block, channel, channels)
+    return staged
 
 
 @inline
@@ -181,10 +199,12 @@ def make_copy_transposed(lanes: int) -> Callable[..., Any]:
         target: Pointer, target_pitch: int, source: Pointer, pitch: int, rows: int, cols: int
     ) -> None:
         """target[col][row] = source[row][col]"""
-        for row in range(0, rows, lanes):
-            for col in range(0, cols, lanes):
+        for next_row in range(0, rows, lanes):
+            for next_col in range(0, cols, lanes):
+                # The last square moves back to be whole, if it can.
+                row, col = max(0, min(next_row, rows - lanes)), max(0, min(next_col, cols - lanes))
                 start, end = source + (row * pitch + col), target + (col * target_pitch + row)
-                if row + lanes <= rows and col + lanes <= cols:
+                if rows >= lanes and cols >= lanes:
                     square = transpose(unroll(lanes, _load_whole_row, start, pitch))
                     each(square, _store_whole_row, end, target_pitch)
                 else:

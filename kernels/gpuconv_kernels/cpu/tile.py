@@ -15,9 +15,12 @@ from typing import Any
 from gpuconv_kernels.cpu.helpers import Helper, each, inline, out_of_line, repeat, unroll
 from gpuconv_kernels.cpu.lookahead import first_due, prefetch_next
 from gpuconv_kernels.cpu.memory import Pointer, lanes_of, load, load_splat, store
+from gpuconv_kernels.cpu.specs.dense import tile_width
 from gpuconv_kernels.cpu.vector import Vector, fma, splat
 
 LONGEST_CHAIN = 1024  # terms in one register; a float32 chain's error passes 3e-6 at about 25,000
+
+next_width = inline(tile_width)
 
 
 @inline

@@ -25,7 +25,7 @@ from gpuconv_kernels.cpu.staging import (
     make_copy_transposed,
     stage,
 )
-from gpuconv_kernels.cpu.tile import keep_row, load_vector, make_multiply
+from gpuconv_kernels.cpu.tile import keep_row, load_vector, make_multiply, next_width
 from gpuconv_kernels.cpu.vector import Vector, divide, select, splat
 
 
@@ -41,6 +41,14 @@ class _Part(NamedTuple):
     channels: int
     k: int  # among all filters
     end_k: int
+
+
+class _Panel(NamedTuple):
+    number: int
+    k: int
+    filters: int
+    width: int  # in vectors
+    sums: Pointer  # the bias's, and then each term's
 
 
 @inline
@@ -80,11 +88,11 @@ def _filter_lanes(lanes: int, span: int) -> _Form:
 
     @out_of_line
     def list_steps(steps: Pointer, window: Pointer, staging: Staging, block: Block) -> None:
-        count = 0
+        count, col_pitch = 0, 1 if staging.planes else staging.col_stride
         for image in range(block.images):
             for row in range(max(window[0] - block.row, 0), min(window[1] - block.row, block.rows)):
                 for col in range(max(window[2] - block.col, 0), min(window[3] - block.col, block.cols)):
-                    steps[2 * count + 1] = image * staging.image_pitch + row * staging.pitch + col
+                    steps[2 * count + 1] = image * staging.image_pitch + row * staging.pitch + col * col_pitch
                     steps[2 * count + 2] = ((image * block.rows + row) * block.cols + col) * span
                     count += 1
         steps[0] = count
@@ -180,77 +188,69 @@ def make_weight_gradient(config: WeightGradient) -> Callable:
 
     @inline
     def look_ahead(
-        args: WeightGradientArgs, queue: Pointer, part: _Part, following: _Part, k: int, sums: Pointer
+        args: WeightGradientArgs, queue: Pointer, part: _Part, following: _Part, panel: _Panel
     ) -> None:
         """Queues what is needed after this panel's products."""
         clear(queue)
         if part.is_last:
-            ask(queue, args.dw_lines, dw_corner(args, part, k), 0)
+            ask(queue, args.dw_lines, dw_corner(args, part, panel.k), 0)
         x = as_data(args.x.data) + corner(args.x, args.staging, following.block, following.channel)
-        ask(queue, args.x_lines, x, divide(k - part.k, args.panel_filters)[0])
-        if k + args.panel_filters < part.end_k:
-            ask(queue, args.dy_lines, dy_corner(args, part.block, k + args.panel_filters), 0)
-            ask(queue, args.sum_lines, sums + args.sums_pitch, 0)
+        ask(queue, args.x_lines, x, panel.number)
+        if panel.k + panel.filters < part.end_k:
+            ask(queue, args.dy_lines, dy_corner(args, part.block, panel.k + panel.filters), 0)
+            ask(queue, args.sum_lines, panel.sums + args.sums_pitch, 0)
         else:
             ask(queue, args.dy_lines, dy_corner(args, following.block, following.k), 0)
 
     @inline
     def multiply_panel(
-        args: WeightGradientArgs, scratch: int, part: _Part, filters: int, sums: Pointer
+        args: WeightGradientArgs, scratch: int, x: Pointer, dy: Pointer, part: _Part, panel: _Panel
     ) -> None:
-        staged, panel, queue = (
-            as_sums(scratch + SCRATCH_START),
-            as_sums(scratch + args.panel),
-            as_queue(scratch + args.queue),
-        )
-        terms, kinds, width = (
-            part.channels * args.taps,
-            args.kinds,
-            (filters + vector_filters - 1) // vector_filters,
-        )
-        pace(queue, (terms + rows - 1) // rows * as_table(scratch + args.step_lists)[0])
+        queue, lists = as_queue(scratch + args.queue), as_table(scratch + args.step_lists)
+        terms, kinds = part.channels * args.taps, args.kinds
+        pace(queue, (terms + rows - 1) // rows * lists[0])
         for first in range(0, terms, rows * kinds):
             for kind in range(kinds):
-                left = unroll(rows, _term, staged, as_table(args.terms), first + kind, kinds, terms - 1)
-                tile, steps = (
-                    sums + (first + kind) * span,
-                    as_table(scratch + args.step_lists) + kind * args.list_pitch,
-                )
+                left = unroll(rows, _term, x, as_table(args.terms), first + kind, kinds, terms - 1)
+                sums, steps = panel.sums + (1 + first + kind) * span, lists + kind * args.list_pitch
                 multiply(
-                    width, tile, kinds * span, not part.is_first, left, panel, steps + 1, steps[0], queue
+                    panel.width, sums, kinds * span, not part.is_first, left, dy, steps + 1, steps[0], queue
                 )
 
+    @inline
+    def write_panel(args: WeightGradientArgs, part: _Part, panel: _Panel, has_bias: bool) -> None:
+        dbias = as_sums(args.dbias) + (part.split * args.split_pitch + panel.k)
+        write_sums(dbias, 1, panel.sums, int(has_bias), panel.filters)
+        dw, terms = dw_corner(args, part, panel.k), part.channels * args.taps
+        write_sums(dw, args.C * args.taps, panel.sums + span, terms, panel.filters)
+
     def weight_gradient(args: WeightGradientArgs, item: int, scratch: int) -> None:
-        staged, panel = as_sums(scratch + SCRATCH_START), as_sums(scratch + args.panel)
+        staged, dy = as_sums(scratch + SCRATCH_START), as_sums(scratch + args.panel)
         following = _part_at(args, item, 0)
         has_bias = args.dbias != 0 and following.c == 0
         for turn in range(min(args.split_blocks, args.blocks - following.split * args.split_blocks)):
             part = following
             following = _part_at(args, item + 1, 0) if part.is_last else _part_at(args, item, turn + 1)
-            stage(staged, as_data(args.x.data), args.x, args.staging, part.block, part.channel, part.channels)
+            block, k, number = part.block, part.k, 0
+            x = stage(staged, as_data(args.x.data), args.x, args.staging, block, part.channel, part.channels)
             for kind in range(args.kinds):
                 steps = as_table(scratch + args.step_lists) + kind * args.list_pitch
-                list_steps(steps, as_table(args.windows) + 4 * kind, args.staging, part.block)
-            sums = as_sums(scratch + args.sums)  # the bias's, and then each term's
-            for k in range(part.k, part.end_k, args.panel_filters):
-                filters = min(args.panel_filters, part.end_k - k)
+                list_steps(steps, as_table(args.windows) + 4 * kind, args.staging, block)
+            while k < part.end_k:
+                width = next_width((part.end_k - k + vector_filters - 1) // vector_filters, vectors)
+                filters = min(width * vector_filters, part.end_k - k)
+                panel = _Panel(
+                    number, k, filters, width, as_sums(scratch + args.sums) + number * args.sums_pitch
+                )
                 panel_steps = stage_panel(
-                    panel, dy_corner(args, part.block, k), args.dy, args.staging, part.block, filters
+                    dy, dy_corner(args, block, k), args.dy, args.staging, block, filters
                 )
                 if has_bias:
-                    sum_panel(sums, turn > 0, panel, panel_steps)
-                look_ahead(args, as_queue(scratch + args.queue), part, following, k, sums)
-                multiply_panel(args, scratch, part, filters, sums + span)
+                    sum_panel(panel.sums, turn > 0, dy, panel_steps)
+                look_ahead(args, as_queue(scratch + args.queue), part, following, panel)
+                multiply_panel(args, scratch, x, dy, part, panel)
                 if part.is_last:
-                    dbias = as_sums(args.dbias) + (part.split * args.split_pitch + k)
-                    write_sums(dbias, 1, sums, int(has_bias), filters)
-                    write_sums(
-                        dw_corner(args, part, k),
-                        args.C * args.taps,
-                        sums + span,
-                        part.channels * args.taps,
-                        filters,
-                    )
-                sums += args.sums_pitch
+                    write_panel(args, part, panel, has_bias)
+                k, number = k + filters, number + 1
 
     return weight_gradient

@@ -8,6 +8,11 @@ from gpuconv_kernels.formats import Format
 from gpuconv_kernels.spec import Buffer, CpuKernel, Table
 
 
+def tile_width(left: int, vectors: int) -> int:
+    """The vectors of the next tile. The last two tiles share theirs evenly, as a narrow one waits for its loads."""
+    return left if left <= vectors else min(vectors, (left + 1) // 2)
+
+
 class Output(NamedTuple):
     images: Images
     bias: Buffer
@@ -87,7 +92,6 @@ class WeightGradientArgs(NamedTuple):
     c_shares: int
     k_share: int
     k_shares: int
-    panel_filters: int
     queue: int  # scratch
     panel: int
     step_lists: int

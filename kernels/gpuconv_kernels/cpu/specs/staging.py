@@ -53,7 +53,7 @@ class Block(NamedTuple):
 
 class Staging(NamedTuple):
     origins: Table  # int32 pairs: for each plane, the input row and column that output (0, 0) sees
-    planes: int
+    planes: int  # 0 if the input is read where it lies; the pitches are then its own
     row_stride: int
     col_stride: int
     padding_mode: int
