@@ -6,12 +6,12 @@ A queue is a pointer to int64: the three words below, and then the addresses.
 
 from gpuconv_kernels.cpu.helpers import inline
 from gpuconv_kernels.cpu.memory import Pointer, address_of, lanes_of, load_first, pointer_to, prefetch, store
-from gpuconv_kernels.cpu.specs.staging import QUEUE_HEADER, QUEUE_LANES, Lookahead
-from gpuconv_kernels.cpu.vector import divide, vector_of
+from gpuconv_kernels.cpu.specs.staging import LINE_BYTES, QUEUE_HEADER, QUEUE_LANES, Lookahead
+from gpuconv_kernels.cpu.vector import divide, lane_numbers, vector_of
 from gpuconv_kernels.formats import INT32, INT64
 
 _NEXT, _END, _GAP = range(3)
-_NEVER = -1
+_NEVER = 1 << 30
 
 as_queue = pointer_to(INT64, QUEUE_LANES)
 _as_offsets, _as_addresses = pointer_to(INT32, QUEUE_LANES), vector_of(INT64, QUEUE_LANES)
@@ -39,14 +39,22 @@ def pace(queue: Pointer, steps: int) -> None:
 
 
 @inline
-def first_due(queue: Pointer) -> int:
-    return 0 if queue[_NEXT] < queue[_END] else _NEVER
+def prefetch_next(queue: Pointer) -> int:
+    """Returns the steps until the next line is due."""
+    index = queue[_NEXT]
+    if index == queue[_END]:
+        return _NEVER
+    prefetch(as_queue(queue[index]), 0, 2)
+    queue[_NEXT] = index + 1
+    return queue[_GAP]
 
 
 @inline
-def prefetch_next(queue: Pointer, step: int) -> int:
-    """Returns the step at which the next line is due."""
-    index = queue[_NEXT]
-    prefetch(as_queue(queue[index]), 0, 2)
-    queue[_NEXT] = index + 1
-    return step + queue[_GAP] if index + 1 < queue[_END] else _NEVER
+def ask_run(queue: Pointer, start: Pointer, count: int) -> None:
+    """Adds the lines that hold some consecutive elements."""
+    first, end = address_of(start) & -LINE_BYTES, queue[_END]
+    lines = divide(address_of(start + count) - first + LINE_BYTES - 1, LINE_BYTES)[0]
+    addresses = lane_numbers(_as_addresses(0)) * LINE_BYTES + first
+    for index in range(0, lines, QUEUE_LANES):
+        store(queue, end + index, addresses + index * LINE_BYTES)
+    queue[_END] = end + lines
