@@ -22,6 +22,9 @@ LAYERS = [
     ((2, 2, 1, 5003), (2, 1, 1, 9), 2, {"padding": (0, 4)}),
     ((1, 1, 1, 9001), (1, 1, 1, 6), 1, {"stride": 2}),
     ((1, 1, 19, 1300), (1, 1, 3, 3), 1, {"padding": 1}),
+    ((20, 3, 9, 2), (3, 1, 3, 3), 3, {"padding": (5, 1), "dilation": (2, 1)}),
+    ((2, 2, 1, 40_001), (2, 1, 1, 3), 2, {"padding": ((0, 0), (2, 0))}),
+    ((1, 2, 140, 301), (2, 1, 3, 3), 2, {"padding": ((0, 1), (1, 4)), "stride": 2}),
     ((1, 2, 700, 1), (2, 1, 5, 1), 2, {"padding": (1, 0)}),
     ((2, 6, 9, 18), (9, 2, 2, 3), 3, {"padding": 1}),
     ((3, 17, 1, 1), (17, 1, 3, 3), 17, {"padding": 1, "stride": 2}),
@@ -74,19 +77,20 @@ def test_padding_modes(width, mode):
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_residual_and_activation(activation):
-    problem = layer(FLOAT32, (2, 18, 9, 21), (36, 1, 3, 3), 18, padding=1)
+@pytest.mark.parametrize(("K", "stride"), [(36, 1), (18, 1), (18, 2)])
+def test_residual_and_activation(activation, K, stride):
+    problem = layer(FLOAT32, (2, 18, 9, 21), (K, 1, 3, 3), 18, stride, 1)
     problem = problem._replace(bias=True, residual=True, activation=ACTIVATIONS.index(activation))
     x, w, bias, residual = (normal(operand.shape, seed=seed) for seed, operand in enumerate(problem.inputs))
-    expected = reference.conv2d(x, w, bias, padding=1, groups=18, residual=residual, activation=activation)
+    expected = reference.conv2d(x, w, bias, stride, 1, groups=18, residual=residual, activation=activation)
     for (y,) in results(depthwise, problem, TARGETS[64], x, w, bias, residual):
         assert_close(y, expected, BOUNDS["float32"])
 
 
 @pytest.mark.parametrize("width", TARGETS)
-@pytest.mark.parametrize("stride", [1, 2])
-def test_nan_reaches_only_its_own_sums(width, stride):
-    geometry = {"stride": stride, "groups": 6}
+@pytest.mark.parametrize(("stride", "padding"), [(1, 0), (1, 1), (2, 1)])
+def test_nan_reaches_only_its_own_sums(width, stride, padding):
+    geometry = {"stride": stride, "groups": 6, "padding": padding}
     problem = layer(FLOAT32, (1, 6, 12, 22), (6, 1, 3, 3), **geometry)
     x, w, dy = normal(problem.x_shape), normal(problem.w_shape), normal(problem.y_shape)
     x[0, 0, -1, -1] = x[0, 1, -1, 5] = x[0, 2, 4, -1] = x[0, 3, 0, 0] = np.nan

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpuconv.planner.cpu.blocking import CLOCK_HZ, Blocking, Work, blockings
+from gpuconv.planner.cpu.direct import direct_depthwise
 from gpuconv.planner.cpu.elementwise import ENOUGH_ITEMS, add_shares
 from gpuconv.planner.cpu.tiling import Scratch, table, tiling_of
 from gpuconv.planner.cpu.walks import walk_of
@@ -32,6 +33,7 @@ def depthwise(problem: Conv, target: CpuTarget) -> Iterator[Plan]:
         raise Unsuitable(f"a group has {C} input and {K} output channels, which a dense tile serves better")
     if max(C * K * taps, rows.stride * cols.stride) > MAX_WEIGHTS:
         raise Unsuitable("the filter or the stride is too large")
+    yield from direct_depthwise(problem, target)
     work = Work(
         problem.format,
         walk_of(rows, backward),
@@ -108,11 +110,6 @@ def _weight_gradient(problem: Conv, blocking: Blocking) -> Plan:
         tiling=tiling,
     )
     kernel = DepthwiseGradient(format, blocking.lanes, blocking.tile, work.longest_sweep)
-    launches, workspace = [Launch(kernel, args, (shares * tiling.bundles, 1, 1), scratch.nbytes)], {}
-    for output, constants in zip(problem.outputs, (weights, biases), strict=False):
-        columns = problem.groups * constants.count
-        launches.append(
-            add_shares(format, blocking.lanes, constants.data, Buffer(output.name), columns, shares)
-        )
-        workspace[constants.data.name] = shares * columns * format.accumulator.itemsize
-    return _plan(problem, blocking, launches, workspace)
+    additions, workspace = add_shares(problem, blocking.lanes, shares)
+    launch = Launch(kernel, args, (shares * tiling.bundles, 1, 1), scratch.nbytes)
+    return _plan(problem, blocking, [launch, *additions], workspace)

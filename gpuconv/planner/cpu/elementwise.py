@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 from gpuconv.planner.cpu.add_parts import add_parts
-from gpuconv.planner.plan import Launch, Plan, ceil_div
+from gpuconv.planner.plan import Launch, Plan, ceil_div, round_up
 from gpuconv.planner.targets import CpuTarget
-from gpuconv.problem import ActivationGradient, BiasGradient, FoldPadding
+from gpuconv.problem import ActivationGradient, BiasGradient, Conv, FoldPadding
 from gpuconv_kernels.cpu.specs.dense import AddParts
 from gpuconv_kernels.cpu.specs.elementwise import (
     Fold,
@@ -16,10 +16,11 @@ from gpuconv_kernels.cpu.specs.elementwise import (
     Slope,
     SlopeArgs,
 )
+from gpuconv_kernels.cpu.specs.rectangles import Cover
 from gpuconv_kernels.formats import FLOAT64, Format
 from gpuconv_kernels.spec import Buffer
 
-BYTES_PER_SECOND = 50e9  # through one core
+BYTES_PER_SECOND = 80e9  # through one core
 ITEM_ELEMENTS = 4096  # their sums fit in the first cache
 ENOUGH_ITEMS = 256  # a sum is split for any number of cores, so that its bits depend on none
 
@@ -28,16 +29,24 @@ def lanes_for(format: Format, target: CpuTarget) -> int:
     return target.vector_bytes // format.accumulator.itemsize
 
 
-def rectangles(height: int, width: int, cells: int) -> tuple[int, int, int, int]:
-    """Covers a plane with rectangles of about so many cells: their rows and columns, the bands and panels."""
-    panels = ceil_div(width, cells)
-    columns = ceil_div(width, panels)
-    rows = min(height, cells // columns)
-    return rows, columns, ceil_div(height, rows), ceil_div(width, columns)
+def cover(planes: int, height: int, width: int, cells: int, step: int = 1) -> Cover:
+    """Items of about so many cells, whose rectangles start at multiples of `step` columns."""
+    columns = min(width, round_up(ceil_div(width, ceil_div(width, cells)), step))
+    rows = ceil_div(height, ceil_div(height, max(1, cells // columns)))
+    item_planes = min(planes, max(1, cells // (height * width)))
+    return Cover(
+        planes, height, width, item_planes, rows, columns, ceil_div(height, rows), ceil_div(width, columns)
+    )
 
 
-def add_shares(format: Format, lanes: int, parts: Buffer, total: Buffer, count: int, shares: int) -> Launch:
-    return add_parts(AddParts(format.accumulator, format, lanes), parts, total, count, shares, count)
+def add_shares(problem: Conv | BiasGradient, lanes: int, shares: int) -> tuple[list[Launch], dict[str, int]]:
+    """The launches that add the shares of each output, and the workspaces that hold them: dw_parts for dw."""
+    launches, workspace = [], {}
+    for name, shape, format in problem.outputs:
+        kernel, count = AddParts(format.accumulator, format, lanes), math.prod(shape)
+        launches.append(add_parts(kernel, Buffer(f"{name}_parts"), Buffer(name), count, shares, count))
+        workspace[f"{name}_parts"] = shares * count * format.accumulator.itemsize
+    return launches, workspace
 
 
 def bias_gradient(problem: BiasGradient, target: CpuTarget) -> Iterator[Plan]:
@@ -48,37 +57,21 @@ def bias_gradient(problem: BiasGradient, target: CpuTarget) -> Iterator[Plan]:
     pieces, runs = N * ceil_div(plane, piece), ceil_div(K, channels)
     share = max(ceil_div(pieces, ceil_div(ENOUGH_ITEMS, runs)), 4 * ITEM_ELEMENTS // (channels * piece))
     shares = ceil_div(pieces, share)
-    args = PlaneSumsArgs(Buffer("dy"), Buffer("partials"), K, plane, channels, piece, pieces, share)
+    args = PlaneSumsArgs(Buffer("dy"), Buffer("dbias_parts"), K, plane, channels, piece, pieces, share)
     sums = Launch(PlaneSums(format, lanes), args, (runs * shares, 1, 1), channels * FLOAT64.itemsize)
-    yield Plan(
-        "bias gradient",
-        f"each channel is summed in {shares} shares, which are added in order",
-        (sums, add_shares(format, lanes, Buffer("partials"), Buffer("dbias"), K, shares)),
-        N * K * (plane * format.itemsize + 128) / BYTES_PER_SECOND,
-        summation=None,
-        workspace={"partials": shares * K * format.accumulator.itemsize},
-    )
+    additions, workspace = add_shares(problem, lanes, shares)
+    seconds = N * K * (plane * format.itemsize + 128) / BYTES_PER_SECOND
+    reason = f"each channel is summed in {shares} shares, which are added in order"
+    yield Plan("bias gradient", reason, (sums, *additions), seconds, None, workspace)
 
 
 def fold_padding(problem: FoldPadding, target: CpuTarget) -> Iterator[Plan]:
     format, planes, lanes = problem.format, problem.N * problem.C, lanes_for(problem.format, target)
-    rows, columns, bands, panels = rectangles(problem.rows.size, problem.cols.size, ITEM_ELEMENTS)
-    args = FoldArgs(
-        Buffer("padded"),
-        Buffer("dx"),
-        problem.rows,
-        problem.cols,
-        problem.padding_mode,
-        rows,
-        columns,
-        bands,
-        panels,
-    )
+    items = cover(planes, problem.rows.size, problem.cols.size, ITEM_ELEMENTS)._replace(item_planes=1)
+    rows, columns = items.item_rows, items.item_columns
+    args = FoldArgs(Buffer("padded"), Buffer("dx"), problem.rows, problem.cols, problem.padding_mode, items)
     launch = Launch(
-        Fold(format, lanes),
-        args,
-        (planes * bands * panels, 1, 1),
-        (rows * columns + lanes) * format.accumulator.itemsize,
+        Fold(format, lanes), args, (items.items, 1, 1), (rows * columns + lanes) * format.accumulator.itemsize
     )
     seconds = 3 * math.prod(problem.inputs[0].shape) * format.itemsize / BYTES_PER_SECOND
     yield Plan(

@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Iterator
 
 from gpuconv.planner.cpu.blocking import CLOCK_HZ, Blocking, Work, blockings
-from gpuconv.planner.cpu.elementwise import ITEM_ELEMENTS, lanes_for, rectangles
+from gpuconv.planner.cpu.direct import direct_pool
+from gpuconv.planner.cpu.elementwise import ITEM_ELEMENTS, cover, lanes_for
 from gpuconv.planner.cpu.tiling import Scratch, tiling_of
 from gpuconv.planner.cpu.walks import walk_of
 from gpuconv.planner.plan import Launch, Plan, ceil_div
@@ -33,6 +34,7 @@ def pool(problem: Pool, target: CpuTarget) -> Iterator[Plan]:
         yield _gradient_from_x(problem, target)
         return
     problem = _simplified(problem)
+    yield from direct_pool(problem, target, _windows(problem).divisor)
     # Tiles and windows add up in different orders, so the choice between them must not look at N.
     lanes = lanes_for(problem.format, target)
     typical = _blockings(problem, target, lanes)
@@ -131,14 +133,13 @@ def _windowed(problem: Pool, target: CpuTarget) -> Plan:
     # A gradient's items are larger, as windows that cross an item's edge are visited twice.
     inputs = problem.rows.size * problem.cols.size
     cells = 8 * ITEM_ELEMENTS if problem.backward else max(1, ITEM_ELEMENTS * height * width // inputs)
-    rows, columns, bands, panels = rectangles(height, width, cells)
-    item_planes = min(planes, max(1, ITEM_ELEMENTS // inputs))
-    args = WindowPoolArgs(
-        *_buffers(problem), _windows(problem), planes, item_planes, rows, columns, bands, panels
+    items = cover(planes, height, width, cells)._replace(
+        item_planes=min(planes, max(1, ITEM_ELEMENTS // inputs))
     )
+    args = WindowPoolArgs(*_buffers(problem), _windows(problem), items)
     kernel = _WINDOWED[problem.kind == "max", problem.backward](format, lanes, problem.indices)
-    scratch = (item_planes * rows * columns + 4 * lanes) * format.accumulator.itemsize * problem.backward
-    launch = Launch(kernel, args, (ceil_div(planes, item_planes) * bands * panels, 1, 1), scratch)
+    sums = items.item_planes * items.item_rows * items.item_columns + 4 * lanes
+    launch = Launch(kernel, args, (items.items, 1, 1), sums * format.accumulator.itemsize * problem.backward)
     return Plan(
         "pool",
         "one window at a time, with vectors along its rows",

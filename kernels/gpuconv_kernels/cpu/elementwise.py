@@ -31,7 +31,7 @@ def make_fold(config: Fold) -> Callable:
 
     def body(args: FoldArgs, item: int, scratch: int) -> None:
         rows, cols, sums = args.rows, args.cols, cells(scratch)
-        plane, area = rectangle_at(args, item, rows.size, cols.size)
+        plane, _, area = rectangle_at(args.cover, item)
         pitch, count = cols.before + cols.size + cols.after, area.right - area.left
         origin = (
             data(args.padded)

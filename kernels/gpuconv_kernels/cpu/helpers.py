@@ -136,3 +136,17 @@ def repeat(typing: Any, count: Any, item: Any) -> Any:
         return context.make_tuple(builder, result, [values[1]] * len(result))
 
     return result(count, result.dtype), emit
+
+
+@intrinsic
+def fold(typing: Any, items: Any, function: Any, state: Any, *rest: Any) -> Any:
+    """The state after `state = function(index, item, state, *rest)` for each item of a tuple."""
+    result, emit_call = _unrolled(typing, function, (items.dtype, state), rest)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        current, extra = values[2], cgutils.unpack_tuple(builder, values[3])
+        for index, item in enumerate(cgutils.unpack_tuple(builder, values[0])):
+            current = emit_call(context, builder, index, [item, current, *extra])
+        return current
+
+    return result(items, function, state, types.StarArgTuple.from_types(rest)), emit

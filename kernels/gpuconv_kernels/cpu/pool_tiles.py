@@ -19,8 +19,9 @@ from gpuconv_kernels.cpu.blocks import (
     tile_at,
 )
 from gpuconv_kernels.cpu.helpers import Helper, each, inline, repeat, unroll
+from gpuconv_kernels.cpu.integers import numbered_lanes
 from gpuconv_kernels.cpu.memory import Pointer, lanes_of, load, pointer_to, store
-from gpuconv_kernels.cpu.sheets import clear_sheets, load_sheets, numbered_lanes, store_sheets
+from gpuconv_kernels.cpu.sheets import clear_sheets, load_sheets, store_sheets
 from gpuconv_kernels.cpu.specs.pool import POOL_TILE, PoolKernel, TiledPoolArgs, Windows
 from gpuconv_kernels.cpu.specs.sheets import Sheet, Sweep, Tile, Tiling
 from gpuconv_kernels.cpu.vector import INT32, Vector, any_lane, select, splat, vector_of
@@ -149,9 +150,14 @@ def beats(value: Vector, best: Vector) -> Vector:
 
 
 @inline
+def larger(value: Vector, best: Vector) -> Vector:
+    """The one that `beats` picks, in a form that becomes a max instruction."""
+    return select(value != value, value, select(value > best, value, best))
+
+
+@inline
 def _keep_larger(number: int, best: Vector, source: Pointer, slide: int) -> Vector:
-    value = load(source, number * slide)
-    return select(value != value, value, select(value > best, value, best))  # `beats`, as a max instruction
+    return larger(load(source, number * slide), best)
 
 
 @inline

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuconv_kernels.cpu.helpers import inline
+from gpuconv_kernels.cpu.integers import narrowed, numbered_lanes, split
 from gpuconv_kernels.cpu.memory import (
     Pointer,
     first_lanes,
@@ -20,12 +21,12 @@ from gpuconv_kernels.cpu.memory import (
 )
 from gpuconv_kernels.cpu.pool_tiles import beats
 from gpuconv_kernels.cpu.rectangles import Rectangle, copy_out, rectangle_at
-from gpuconv_kernels.cpu.sheets import fill, narrowed, numbered_lanes
+from gpuconv_kernels.cpu.sheets import fill
 from gpuconv_kernels.cpu.shuffles import largest_lane
 from gpuconv_kernels.cpu.specs.pool import PoolKernel, WindowPoolArgs, Windows
 from gpuconv_kernels.cpu.sums import sum_rectangle
 from gpuconv_kernels.cpu.vector import INT32, Vector, any_lane, select, vector_of
-from gpuconv_kernels.formats import FLOAT64, INT64
+from gpuconv_kernels.formats import INT64
 from gpuconv_kernels.window import Axis, adaptive_window, counted_taps
 
 _adaptive_window, _counted_taps = inline(adaptive_window), inline(counted_taps)
@@ -66,18 +67,12 @@ def _outputs_over(axis: Axis, first: int, end: int, windows: Windows) -> tuple[i
     )
 
 
-@inline
-def _locate(args: WindowPoolArgs, item: int, height: int, width: int) -> tuple[int, int, Rectangle]:
-    run, area = rectangle_at(args, item, height, width)
-    return run * args.item_planes, min((run + 1) * args.item_planes, args.planes), area
-
-
 def make_average(config: PoolKernel) -> Callable:
     data = pointer_to(config.format, config.lanes)
 
     def body(args: WindowPoolArgs, item: int, scratch: int) -> None:
         windows, rows, cols = args.windows, args.windows.rows, args.windows.cols
-        first, end, area = _locate(args, item, rows.out, cols.out)
+        first, end, area = rectangle_at(args.cover, item)
         for p in range(area.top, area.bottom):
             down = _span(rows, p, windows)
             for q in range(area.left, area.right):
@@ -103,7 +98,7 @@ def make_average_gradient(config: PoolKernel) -> Callable:
 
     def body(args: WindowPoolArgs, item: int, scratch: int) -> None:
         windows, rows, cols = args.windows, args.windows.rows, args.windows.cols
-        first, end, area = _locate(args, item, rows.size, cols.size)
+        first, end, area = rectangle_at(args.cover, item)
         width = area.right - area.left
         size, sums = (area.bottom - area.top) * width, cells(scratch)
         if (
@@ -175,7 +170,7 @@ def make_maximum(config: PoolKernel) -> Callable:
 
     def body(args: WindowPoolArgs, item: int, scratch: int) -> None:
         windows, rows, cols = args.windows, args.windows.rows, args.windows.cols
-        first, end, area = _locate(args, item, rows.out, cols.out)
+        first, end, area = rectangle_at(args.cover, item)
         for p in range(area.top, area.bottom):
             down = _span(rows, p, windows)
             for q in range(area.left, area.right):
@@ -205,17 +200,7 @@ def make_maximum_gradient(config: PoolKernel) -> Callable:
     lanes, offsets = config.lanes, config.indices == INT64
     data, cells = pointer_to(config.format, lanes), pointer_to(config.format.accumulator, lanes)
     indices, places = pointer_to(config.indices, lanes), pointer_to(INT32, lanes)
-    vector, integers, wide = (
-        vector_of(config.format, lanes),
-        vector_of(INT32, lanes),
-        vector_of(FLOAT64, lanes),
-    )
-
-    @inline
-    def split(numbers: Vector, base: int) -> tuple[Vector, Vector]:
-        """`divmod`, for numbers that are not negative."""
-        quotient = integers((wide(numbers) + 0.5) * (1 / base))
-        return quotient, numbers - quotient * base
+    vector = vector_of(config.format, lanes)
 
     @inline
     def is_tap(reach: Vector, axis: Axis) -> Vector:
@@ -239,7 +224,7 @@ def make_maximum_gradient(config: PoolKernel) -> Callable:
 
     def body(args: WindowPoolArgs, item: int, scratch: int) -> None:
         windows, rows, cols = args.windows, args.windows.rows, args.windows.cols
-        first, end, area = _locate(args, item, rows.size, cols.size)
+        first, end, area = rectangle_at(args.cover, item)
         targets, sums = (
             places(scratch),
             cells(scratch) + 2 * lanes,

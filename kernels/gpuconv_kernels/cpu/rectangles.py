@@ -1,9 +1,10 @@
-"""Work items that own a rectangle of a result, and sum into a copy of it in scratch memory."""
+"""Work items that own a rectangle of a result."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gpuconv_kernels.cpu.helpers import inline
 from gpuconv_kernels.cpu.memory import Pointer, lanes_of, load, store_first
+from gpuconv_kernels.cpu.specs.rectangles import Cover
 
 
 class Rectangle(NamedTuple):
@@ -14,12 +15,28 @@ class Rectangle(NamedTuple):
 
 
 @inline
-def rectangle_at(args: Any, item: int, height: int, width: int) -> tuple[int, Rectangle]:
-    """Items count panels, then bands, then whatever the first number returned stands for."""
-    rest, panel = divmod(item, args.panels)
-    rest, band = divmod(rest, args.bands)
-    top, left = band * args.item_rows, panel * args.item_columns
-    return rest, Rectangle(top, min(top + args.item_rows, height), left, min(left + args.item_columns, width))
+def _rectangle_from(cover: Cover, top: int, left: int) -> Rectangle:
+    return Rectangle(
+        top, min(top + cover.item_rows, cover.height), left, min(left + cover.item_columns, cover.width)
+    )
+
+
+@inline
+def rectangle_at(cover: Cover, item: int) -> tuple[int, int, Rectangle]:
+    """An item's first plane, the one past its last, and its rectangle."""
+    rest, panel = divmod(item, cover.panels)
+    run, band = divmod(rest, cover.bands)
+    area = _rectangle_from(cover, band * cover.item_rows, panel * cover.item_columns)
+    return run * cover.item_planes, min((run + 1) * cover.item_planes, cover.planes), area
+
+
+@inline
+def next_rectangle(cover: Cover, plane: int, area: Rectangle) -> tuple[int, Rectangle]:
+    if area.right < cover.width:
+        return plane, _rectangle_from(cover, area.top, area.right)
+    if area.bottom < cover.height:
+        return plane, _rectangle_from(cover, area.bottom, 0)
+    return plane + 1, _rectangle_from(cover, 0, 0)
 
 
 @inline

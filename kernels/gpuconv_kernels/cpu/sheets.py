@@ -8,6 +8,7 @@ from typing import Any
 
 from gpuconv_kernels.cpu.blocks import Part, words
 from gpuconv_kernels.cpu.helpers import Helper, by_type, each, inline, out_of_line, unroll
+from gpuconv_kernels.cpu.integers import narrowed, numbered_lanes
 from gpuconv_kernels.cpu.memory import (
     Pointer,
     first_lanes,
@@ -21,27 +22,10 @@ from gpuconv_kernels.cpu.memory import (
 )
 from gpuconv_kernels.cpu.shuffles import even_lanes, interleave_high, interleave_low, odd_lanes, transpose
 from gpuconv_kernels.cpu.specs.sheets import Sheet
-from gpuconv_kernels.cpu.vector import INT32, Vector, lane_numbers, select, vector_of
-from gpuconv_kernels.formats import INT64
+from gpuconv_kernels.cpu.vector import Vector, select
 from gpuconv_kernels.window import ZEROS, source_index
 
 _source_index = out_of_line(source_index)
-
-
-@by_type
-def narrowed(vector: Any) -> Callable:
-    """Indices in 32 bits, where one that does not fit is -1. Anything else is unchanged."""
-    if vector.element.name != INT64.name:
-        return lambda value: value
-    integers = vector_of(INT32, vector.lanes)
-    return lambda value: integers(select(value >> 31 == 0, value, -1))
-
-
-@by_type
-def numbered_lanes(pointer: Any) -> Callable:
-    """0, 1, 2... as integers, in as many lanes as a pointer's vectors have."""
-    integers = vector_of(INT32, pointer.lanes)
-    return lambda pointer: lane_numbers(integers(0))
 
 
 @inline

@@ -77,3 +77,16 @@ def largest_lane(typing: Any, vector: Any) -> Any:
         return builder.extract_element(best, LANE_INDEX(0))
 
     return vector.element(vector), emit
+
+
+@intrinsic
+def skew(typing: Any, earlier: Any, later: Any) -> Any:
+    """Delays a tuple of streams of vectors: the last by no lane, the one before it by one, and so on."""
+    lanes, last = later.dtype.lanes, len(later) - 1
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = enumerate(zip(*(cgutils.unpack_tuple(builder, value) for value in values), strict=True))
+        delayed = [emit_shuffle(builder, *pair, range(lanes - last + i, 2 * lanes - last + i)) for i, pair in pairs]
+        return context.make_tuple(builder, later, delayed)
+
+    return later(later, later), emit

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
+from gpuconv_kernels.cpu.specs.rectangles import Cover
 from gpuconv_kernels.formats import Format
 from gpuconv_kernels.spec import Buffer, CpuKernel
 from gpuconv_kernels.window import Axis
@@ -38,15 +39,10 @@ class FoldArgs(NamedTuple):
     rows: Axis
     cols: Axis
     padding_mode: int
-    item_rows: int
-    item_columns: int
-    bands: int
-    panels: int
+    cover: Cover  # of dx, a plane at a time
 
 
 class Fold(_Streaming):
-    """An item is a rectangle of one plane of dx."""
-
     body = "gpuconv_kernels.cpu.elementwise:make_fold"
     Args = FoldArgs
 

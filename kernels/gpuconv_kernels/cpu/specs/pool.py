@@ -3,6 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
+from gpuconv_kernels.cpu.specs.rectangles import Cover
 from gpuconv_kernels.cpu.specs.sheets import Tiling
 from gpuconv_kernels.formats import Format
 from gpuconv_kernels.spec import Buffer, CpuKernel
@@ -32,18 +33,11 @@ class TiledPoolArgs(NamedTuple):
 
 
 class WindowPoolArgs(NamedTuple):
-    """An item is a rectangle of the result, in each of a run of planes."""
-
     source: Buffer
     result: Buffer
     indices: Buffer
     windows: Windows
-    planes: int
-    item_planes: int
-    item_rows: int
-    item_columns: int
-    bands: int
-    panels: int
+    cover: Cover  # of the result
 
 
 @dataclasses.dataclass(frozen=True)
