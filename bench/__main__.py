@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 from tqdm import tqdm
 
 import gpuconv
@@ -61,9 +62,9 @@ def _run(cases: list[Case], options: argparse.Namespace) -> Iterator[Record]:
     yield records.machine_record()
     for threads in options.threads or [gpuconv.get_num_threads()]:
         gpuconv.set_num_threads(threads)
-        device = current_device(options.device)
+        device = _device(options.device)
         if options.overheads:
-            yield from _overheads(options.device, device)
+            yield _overheads(options.device, device)
             continue
         for failure in precompile(cases, device.target, options.jobs):
             tqdm.write(f"did not compile: {failure}")
@@ -72,21 +73,18 @@ def _run(cases: list[Case], options: argparse.Namespace) -> Iterator[Record]:
             yield from _timings(cases, options, device)
 
 
-def current_device(name: str) -> Device:
-    import numpy as np
-
+def _device(name: str) -> Device:
     return adopt("array", gpuconv.to_device(np.zeros(1), name))[0].device()
 
 
-def _overheads(name: str, device: Device) -> Iterator[Record]:
+def _overheads(name: str, device: Device) -> Record:
     from bench.overheads import first_calls, warm_calls
 
-    for record in (*warm_calls(name), *first_calls(name)):
-        yield {"kind": "overhead", "device": device.name, **record}
+    return {"kind": "overheads", "device": device.name, "calls": [*warm_calls(name), *first_calls(name)]}
 
 
 def _timings(cases: list[Case], options: argparse.Namespace, device: Device) -> Iterator[Record]:
-    from bench.measure import failure, measure
+    from bench.measure import measure
     from gpuconv.benchmarking.cpu_timing import QUICK, THOROUGH
 
     effort = QUICK if options.quick else THOROUGH
@@ -96,7 +94,7 @@ def _timings(cases: list[Case], options: argparse.Namespace, device: Device) -> 
         try:
             record |= measure(case, options.device == "cuda", options.peers, effort, not options.no_check)
         except Exception as error:
-            record |= failure(error)
+            record |= records.failure(error)
         tqdm.write(summary.progress_line(record))
         sys.stdout.flush()
         yield record

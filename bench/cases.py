@@ -41,7 +41,7 @@ class Case(NamedTuple):
 
     @property
     def problem(self) -> Conv | Pool:
-        """The forward pass adds a bias, the weight gradient gives the bias's, and max pooling's reads indices."""
+        """With a bias, and its gradient beside the weights'. Max pooling's gradient reads indices."""
         if self.row.op == "conv":
             layer = self.row.convolution(self.n, self.format, self.precision)
             passes = layer.forward, layer.grad_input, layer.grad_weight_and_bias
@@ -67,7 +67,7 @@ class Case(NamedTuple):
 
 
 def label(fields: dict[str, Any]) -> str:
-    return f"{fields['row']:>2} {fields['suite']:<12} {fields['layer']:<27} {fields['pass']:<11} {fields['type']:<12}"
+    return "{row:>2} {suite:<12} {layer:<27} {pass:<11} {type:<12}".format_map(fields)
 
 
 def cases_of(rows: Sequence[Row], passes: Sequence[str], types: Sequence[str], on_gpu: bool) -> list[Case]:

@@ -59,7 +59,7 @@ def cpu_bandwidth(footprint: int, threads: int) -> float:
     """Bytes read plus written. The copy is as large as the case, so that the same caches hold it."""
     source = torch.rand(max(footprint // 8, 1))
     target = torch.empty_like(source)
-    with matched_settings(fast=False):
+    with matched_settings(threads):
         runs = {"copy": lambda: target.copy_(source), "vectors": lambda: torch.neg(source, out=target)}
         return 2 * source.nbytes / min(time_in_turns(runs, EFFORT).values())
 

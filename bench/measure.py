@@ -37,7 +37,3 @@ def check_emulated(case: Case, arch: str) -> Record:
             "schedule": call.explanation.steps[0].plan.schedule,
             "errors": check(call, {}, normal_data=True),
         }
-
-
-def failure(error: Exception) -> Record:
-    return {"failure": f"{type(error).__name__}: {error}"}

@@ -1,7 +1,6 @@
 """The time that is not a kernel's: a warm call's on the host, a first call's, and a new process's."""
 
 import functools
-import os
 import subprocess
 import sys
 import tempfile
@@ -9,32 +8,26 @@ import time
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 
 import gpuconv
-from bench import SOURCES
+from bench import source_environment
 from bench.records import Record
 from gpuconv.benchmarking.call import Call
 from gpuconv.benchmarking.compare import matched_settings
 from gpuconv.benchmarking.cpu_timing import THOROUGH, time_in_turns
+from gpuconv.benchmarking.gpu_timing import loop_seconds
 from gpuconv.benchmarking.report import OURS, PYTORCH
-from gpuconv.benchmarking.torch_shapes import Run
 
 QUEUED_CALLS = 100  # few enough that the GPU's launch queue never makes the host wait
 STARTS = 3
 _FIRST_CALL = """
 import sys, time, numpy, gpuconv
-x, w = (gpuconv.to_device(numpy.ones(shape, "float32"), sys.argv[1]) for shape in ((1, 64, 56, 56), (64, 64, 3, 3)))
+shapes = (1, 64, 56, 56), (64, 64, 3, 3)
+x, w = (gpuconv.to_device(numpy.ones(shape, "float32"), sys.argv[1]) for shape in shapes)
 start = time.perf_counter()
 gpuconv.to_device(gpuconv.conv2d(x, w, padding=1), "cpu")
 print(time.perf_counter() - start)
 """
-
-
-def source_environment(**variables: str) -> dict[str, str]:
-    """For a process that must find this checkout's packages."""
-    path = os.pathsep.join(filter(None, (*SOURCES, os.environ.get("PYTHONPATH"))))
-    return os.environ | {"PYTHONPATH": path} | variables
 
 
 def warm_calls(device: str) -> Iterator[Record]:
@@ -46,11 +39,14 @@ def warm_calls(device: str) -> Iterator[Record]:
     )
     for call in (Call(gpuconv.conv2d, x, w, bias, padding=1), Call(gpuconv.max_pool2d, x, 2)):
         runs = {OURS: call.with_gpuconv(call.arrays), PYTORCH: call.with_pytorch(call.tensors)}
-        with matched_settings(fast=False):
+        with matched_settings(call.threads):
             if device == "cpu":
                 seconds = time_in_turns(runs, THOROUGH)
             else:
-                seconds = {name: _host_seconds(run) for name, run in runs.items()}
+                seconds = {
+                    name: loop_seconds(run, QUEUED_CALLS, THOROUGH.rounds, wait=False)
+                    for name, run in runs.items()
+                }
         launches = sum(len(step.plan.launches) for step in call.explanation.steps)
         yield {"what": f"warm {call.name} on a tiny input", "launches": launches, "seconds": seconds}
 
@@ -62,18 +58,6 @@ def first_calls(device: str) -> Iterator[Record]:
         yield {"what": "first conv2d, which compiles", "seconds": {OURS: start()[0]}}
         whole = min(start()[1] for _ in range(STARTS))
         yield {"what": "new process, from its start to a cached conv2d", "seconds": {OURS: whole}}
-
-
-def _host_seconds(run: Run) -> float:
-    run()
-    rounds = []
-    for _ in range(THOROUGH.rounds):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(QUEUED_CALLS):
-            run()
-        rounds.append(time.perf_counter() - start)
-    return min(rounds) / QUEUED_CALLS
 
 
 def _start_process(device: str, environment: dict[str, str]) -> tuple[float, float]:

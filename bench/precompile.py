@@ -30,17 +30,18 @@ def in_parallel(function: Callable[[Item], Result], items: Iterable[Item], jobs:
 
 def precompile(cases: Sequence[Case], target: Target, jobs: int) -> list[str]:
     """Returns what failed. Those cases fail again, alone, when they run."""
-    kernels: dict[Kernel, None] = {}
-    failures = []
-    for case in cases:
-        try:
-            kernels |= dict.fromkeys(launch.kernel for launch in default_plan(case.problem, target).launches)
-        except Exception as error:
-            failures.append(f"{case}: {error!r}")
+    planned = list(in_parallel(partial(_kernels, target), cases, jobs))
+    kernels = dict.fromkeys(kernel for found, _ in planned for kernel in found)
     outcomes = in_parallel(partial(_compile, target), kernels, jobs)
-    return failures + [
-        each for each in tqdm(outcomes, "compiling", len(kernels), leave=False, disable=None) if each
-    ]
+    compiled = tqdm(outcomes, "compiling", len(kernels), leave=False, disable=None)
+    return [failure for failure in (*(failure for _, failure in planned), *compiled) if failure]
+
+
+def _kernels(target: Target, case: Case) -> tuple[list[Kernel], str]:
+    try:
+        return [launch.kernel for launch in default_plan(case.problem, target).launches], ""
+    except Exception as error:
+        return [], f"{case}: {error!r}"
 
 
 def _compile(target: Target, kernel: Kernel) -> str:

@@ -21,8 +21,10 @@ def append(path: Path, record: Record) -> None:
     """Folders are left out of any message, since they are this machine's."""
     path.parent.mkdir(parents=True, exist_ok=True)
     line = _FOLDER.sub("", json.dumps(_rounded(record)).replace(f"{ROOT}/", ""))
-    with path.open("a", encoding="utf-8") as file:
-        file.write(line + "\n")
+    with path.open("ab+") as file:
+        file.seek(max(file.tell() - 1, 0))
+        unfinished = file.read(1) not in (b"", b"\n")
+        file.write(b"\n" * unfinished + line.encode() + b"\n")  # one write, as several processes may append
 
 
 def load(path: Path) -> list[Record]:
@@ -34,6 +36,10 @@ def load(path: Path) -> list[Record]:
         except json.JSONDecodeError:
             continue
     return [record for record in records if isinstance(record, dict) and "kind" in record]
+
+
+def failure(error: Exception) -> Record:
+    return {"failure": f"{type(error).__name__}: {error}"}
 
 
 def machine_record() -> Record:

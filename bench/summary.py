@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from statistics import geometric_mean
 from typing import Any
 
@@ -33,7 +34,7 @@ def grouped(records: Iterable[Record], key: Callable[[Record], Any]) -> dict[Any
 
 
 def settings(records: Iterable[Record]) -> dict[str, list[Record]]:
-    """The timings of each device and type. A case's last record counts, with the peers of its earlier ones."""
+    """The timings by device and type. A case's last record counts, with the peers of its earlier ones."""
     timings = (record for record in records if record["kind"] == "timing")
     latest = map(
         _merged, grouped(timings, lambda record: tuple(record.get(name) for name in _IDENTITY)).values()
@@ -70,7 +71,7 @@ def markdown(records: Sequence[Record]) -> str:
             for each in cases
             if "failure" in each
         ]
-    overheads = [record for record in records if record["kind"] == "overhead" and "seconds" in record]
+    overheads = [record for record in records if record["kind"] == "overheads"]
     if overheads:
         parts += ["### Overheads", table(_overhead_rows(overheads))]
     return "\n\n".join(parts)
@@ -88,7 +89,8 @@ def _merged(history: list[Record]) -> Record:
     if "seconds" not in last:
         return last
     return last | {
-        "seconds": {name: time for each in history for name, time in each.get("seconds", {}).items()}
+        field: {name: value for each in history for name, value in each.get(field, {}).items()}
+        for field in ("seconds", "errors")
     }
 
 
@@ -97,8 +99,10 @@ def _limits(records: list[Record]) -> str:
     unchecked = sum(not record["errors"] for record in records)
     return (
         f"Speed-up over PyTorch on NCHW, in geometric means. Measured limits: "
-        f"{2e-9 * largest['peak_multiply_adds']:,.0f} GFLOP/s, and {1e-9 * largest['copy_bandwidth']:,.0f} GB/s "
-        f"copied at the largest size.{f' {unchecked} results were not checked.' if unchecked else ''}"
+        f"{2e-9 * largest['peak_multiply_adds']:,.0f} GFLOP/s, and "
+        f"{1e-9 * largest['copy_bandwidth']:,.0f} GB/s copied at the largest size."
+        + f" {unchecked} results were not checked."
+        * bool(unchecked)
     )
 
 
@@ -123,8 +127,8 @@ def _suite_rows(records: list[Record]) -> Iterator[list[str]]:
         cells += [mean(group, speedup), f"{min(map(speedup, group)):.2f}x"]
         for peer in peers:
             cells.append(
-                mean([r for r in group if peer in r["seconds"]], lambda r, peer=peer: speedup(r, peer))
-            )  # type: ignore[misc]
+                mean([each for each in group if peer in each["seconds"]], partial(speedup, rival=peer))
+            )
         cells += [mean(group, speedup_over_best)] * bool(peers)
         yield [name, *cells, f"{mean_of_suites(group, share_of_limit):.0%}"]
 
@@ -132,8 +136,8 @@ def _suite_rows(records: list[Record]) -> Iterator[list[str]]:
 def _losses(records: list[Record]) -> str:
     ratios = list(map(speedup, records))
     return (
-        f"Of {len(ratios)} cases, {sum(ratio < 1 for ratio in ratios)} are slower than PyTorch, and "
-        f"{sum(ratio < 0.9 for ratio in ratios)} under 0.9x. The worst:"
+        f"Slower than PyTorch: {sum(ratio < 1 for ratio in ratios)} of {len(ratios)} cases. "
+        f"Under 0.9x: {sum(ratio < 0.9 for ratio in ratios)}. The worst:"
     )
 
 
@@ -148,8 +152,8 @@ def _worst_rows(records: list[Record]) -> Iterator[list[str]]:
 
 def _overhead_rows(records: list[Record]) -> Iterator[list[str]]:
     yield ["what", "device", OURS, PYTORCH]
-    for (what, device), (*_, record) in grouped(records, lambda each: (each["what"], each["device"])).items():
-        seconds = record["seconds"]
+    latest = {(call["what"], each["device"]): call["seconds"] for each in records for call in each["calls"]}
+    for (what, device), seconds in latest.items():
         yield [
             what,
             device,

@@ -82,7 +82,8 @@ def _records(path: Path, lines: list[str]) -> Iterator[tuple[int, dict[str, str]
     unknown, absent = set(header) - {*COLUMNS, ""}, set(COLUMNS[:-1]) - set(header)
     if unknown and absent:
         raise ValueError(
-            f"{path}, line {start}: the column {min(unknown)!r} is unknown; the columns are {', '.join(COLUMNS)}"
+            f"{path}, line {start}: the column {min(unknown)!r} is unknown; "
+            f"the columns are {', '.join(COLUMNS)}"
         )
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
     for cells in ([cell.strip() for cell in cells] for cells in reader):

@@ -101,7 +101,7 @@ def main_loop(code: list[Instruction]) -> MainLoop:
 
 
 def _loops(code: list[Instruction]) -> tuple[set[int], list[set[int]]]:
-    """The reachable instructions, and the natural loops. Address order would not do: waits lie out of line."""
+    """What can be reached, and the natural loops. Address order would not do: waits lie out of line."""
     sources, tails = defaultdict(list), defaultdict(list)
     reached, open_, path = {0}, {0}, [(0, iter(code[0].successors))]
     while path:

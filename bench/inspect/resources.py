@@ -14,7 +14,7 @@ from gpuconv_kernels.spec import CudaKernel
 
 SCHEDULERS = 4  # of a multiprocessor; each has a tensor core and a quarter of the registers
 SCHEDULER_REGISTERS = 16384
-# A multiprocessor's dense 16-bit multiply-adds in a cycle, summed in float32; TF32 has half. From data sheets.
+# By data sheets: a multiprocessor's 16-bit multiply-adds in a cycle, summed in float32. TF32 has half.
 TENSOR_RATES = {75: 512, 80: 1024, 86: 256, 89: 256, 90: 2048, 120: 256}
 # The most warps and blocks of a multiprocessor, from the CUDA programming guide.
 RESIDENT_LIMITS = {75: (32, 16), 80: (64, 32), 86: (48, 16), 89: (48, 24), 90: (64, 32), 120: (48, 24)}

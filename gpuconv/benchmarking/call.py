@@ -28,8 +28,8 @@ class Call:
         name_in_2d = self.name.replace("1d", "2d")
         if name_in_2d not in _COUNTERPARTS or getattr(gpuconv, self.name, None) is not function:
             raise TypeError(
-                f"function is {function!r}; it must be a convolution or pooling function of gpuconv, followed "
-                "by its arguments, as in benchmark(gpuconv.conv2d, x, w, padding=1)"
+                f"function is {function!r}; it must be a convolution or pooling function of gpuconv, "
+                "followed by its arguments, as in benchmark(gpuconv.conv2d, x, w, padding=1)"
             )
         self._counterpart = _COUNTERPARTS[name_in_2d]
         self.explanation = gpuconv.explain(function, *args, **kwargs)  # also validates the arguments
@@ -47,6 +47,7 @@ class Call:
             raise ValueError(f"this call of {self.name} has empty arrays or runs no kernel: nothing to time")
         self.place, first = adopt(*next(iter(self.arrays.items())))
         self.format = self.place.formats[first.dtype]
+        self.threads = getattr(self.place.device().target, "threads", torch.get_num_threads())
         self.fast = any(getattr(step.problem, "fast", False) for step in self.explanation.steps)
 
     def __str__(self) -> str:
@@ -65,7 +66,7 @@ class Call:
         return functools.partial(self.function, **self.arguments | arrays)
 
     def with_pytorch(self, tensors: Arguments) -> Run:
-        """PyTorch's way to the same results, as a batch of images. What autograd would have saved is ready."""
+        """PyTorch's way to the same results, on a batch of images, with what autograd saves at hand."""
         arguments = self._with_defaults | tensors
         if "1d" in self.name:
             arguments = {name: lift(name, value) for name, value in arguments.items()}
@@ -86,7 +87,8 @@ def as_tensor(array: Any) -> Any:
     where = torch.device("cpu") if ordinal is None else torch.device("cuda", ordinal)
     if where.type == "cuda" and not torch.cuda.is_available():
         raise RuntimeError(
-            f"the arrays are on a GPU, which this PyTorch ({torch.__version__}) cannot use; install a CUDA build"
+            f"the arrays are on a GPU, which this PyTorch ({torch.__version__}) cannot use; "
+            "install a build for CUDA"
         )
     values = place.to_numpy(array)
     return torch_place(where).from_numpy(values.astype(values.dtype.newbyteorder("="), copy=False))

@@ -10,13 +10,13 @@ import torch
 
 from gpuconv.arrays.host import emulator
 from gpuconv.benchmarking import cpu_timing, gpu_timing
-from gpuconv.benchmarking.accuracy import error_of, promised_bound, reference
+from gpuconv.benchmarking.accuracy import WORST_ELEMENT, error_of, promised_bound, reference
 from gpuconv.benchmarking.call import Arguments, Call
-from gpuconv.benchmarking.report import OURS, PYTORCH, Benchmark, Timing
+from gpuconv.benchmarking.report import OURS, PYTORCH, Benchmark, CheckFailed, Timing
 from gpuconv.benchmarking.torch_shapes import Run
 from gpuconv.planner.choose import default_plan
-from gpuconv.runtime.cpu.threads import get_num_threads
 from gpuconv.selection.safety import KernelFallbackWarning, known_fault
+from gpuconv_kernels.formats import FLOAT64
 
 CANCELLATION_SLACK = 4  # on data whose terms cancel, the bound grows to this many times PyTorch's error
 
@@ -36,9 +36,7 @@ def compare(
 ) -> Benchmark:
     """With `normal_data`, on which the bounds are promised, there is no slack."""
     if emulator.get():
-        raise RuntimeError(
-            "the emulator's time says nothing of a GPU's; call benchmark outside gpuconv.emulate"
-        )
+        raise RuntimeError("the emulator's time says nothing of a GPU's; leave gpuconv.emulate first")
     rivals = {PYTORCH: Rival(call.with_pytorch, call.tensors), **(peers or {})}
     where = next(iter(call.tensors.values())).device
     on_gpu = where.type == "cuda"
@@ -48,7 +46,7 @@ def compare(
         else:
             errors = {}
             _run_without_fallback(call)
-        with matched_settings(call.fast):
+        with matched_settings(call.threads, call.fast):
             timings, method = (_time_on_gpu if on_gpu else _time_on_cpu)(call, rivals, effort)
     return Benchmark(str(call), call.explanation, timings, errors, f"{method}; PyTorch {torch.__version__}")
 
@@ -56,10 +54,11 @@ def compare(
 def check(call: Call, rivals: Mapping[str, Rival], normal_data: bool) -> dict[str, float]:
     """The error of gpuconv and of each rival. Raises if gpuconv's is too large."""
     results = _run_without_fallback(call)
-    with matched_settings(fast=False, search=False):
+    # cuDNN keeps its first choice for a problem, and in float64 this one is also to be timed.
+    with matched_settings(call.threads, search=call.format == FLOAT64):
         expected = reference(call)
     errors = {OURS: error_of(call, results, expected)}
-    with matched_settings(call.fast):
+    with matched_settings(call.threads, call.fast):
         errors |= {
             name: error_of(call, prepare(tensors)(), expected) for name, (prepare, tensors) in rivals.items()
         }
@@ -67,16 +66,17 @@ def check(call: Call, rivals: Mapping[str, Rival], normal_data: bool) -> dict[st
     if not normal_data and math.isfinite(errors[PYTORCH].norm):
         bound = max(bound, CANCELLATION_SLACK * errors[PYTORCH].norm)
     if not errors[OURS].within(bound):
-        raise RuntimeError(
-            f"{call} is wrong, or overflows: against PyTorch in float64 its error is {errors[OURS].norm:.1e}, "
-            f"where {bound:.1e} is allowed, and {errors[OURS].worst_element:.1e} in the worst element"
+        raise CheckFailed(
+            f"{call} is wrong, or overflows: its error against PyTorch in float64 is "
+            f"{errors[OURS].norm:.1e} (allowed: {bound:.1e}), and {errors[OURS].worst_element:.1e} in the "
+            f"worst element (allowed: {WORST_ELEMENT * bound:.1e})"
         )
     return {name: error.norm for name, error in errors.items()}
 
 
 @contextlib.contextmanager
-def matched_settings(fast: bool, search: bool = True) -> Iterator[None]:
-    """Gives PyTorch gpuconv's precision and threads and its own fastest kernels, and then restores all."""
+def matched_settings(threads: int, fast: bool = False, search: bool = True) -> Iterator[None]:
+    """Gives PyTorch these threads, this precision and its fastest kernels, and then restores all."""
     cudnn, onednn = torch.backends.cudnn, torch.backends.mkldnn
     settings: tuple[tuple[Any, str, Any], ...] = (
         (cudnn, "enabled", True),
@@ -92,7 +92,9 @@ def matched_settings(fast: bool, search: bool = True) -> Iterator[None]:
                 restore.callback(setattr, owner, name, getattr(owner, name))
                 setattr(owner, name, value)
         restore.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(get_num_threads())
+        torch.set_num_threads(threads)
+        for device_type in ("cpu", "cuda"):
+            restore.enter_context(torch.autocast(device_type, enabled=False))
         yield
 
 
@@ -111,9 +113,7 @@ def _run_without_fallback(call: Call) -> Any:
     for step in call.explanation.steps:
         for plan in (default_plan(step.problem, device.target), step.plan):
             if fault := known_fault(device, plan):
-                raise RuntimeError(
-                    f"the {plan.schedule} kernel of {call} failed its trial on {device.name}: {fault}"
-                )
+                raise CheckFailed(f"the {plan.schedule} kernel of {call} failed its trial: {fault}")
     return results
 
 
@@ -132,8 +132,7 @@ def _time_on_gpu(
     """The graph is PyTorch's, so gpuconv's replays run on tensors, and its eager calls on the user's arrays."""
     timings = {}
     for name, (prepare, tensors) in {OURS: Rival(call.with_gpuconv, call.tensors), **rivals}.items():
-        timings[name] = Timing(
-            gpu_timing.replay_seconds(prepare, tensors, moved_bytes(call), effort),
-            gpu_timing.eager_seconds(prepare(call.arrays if name == OURS else tensors), effort),
-        )
+        seconds = gpu_timing.replay_seconds(prepare, tensors, moved_bytes(call), effort)
+        eager_run = prepare(call.arrays if name == OURS else tensors)
+        timings[name] = Timing(seconds, gpu_timing.eager_seconds(eager_run, seconds, effort))
     return timings, gpu_timing.METHOD

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import itertools
 import platform
 import statistics
 import time
@@ -72,4 +73,4 @@ def _median_seconds(run: Callable[[], object], budget: float) -> float:
     while len(marks) <= FEWEST_CALLS or marks[-1] - marks[0] < budget:
         run()
         marks.append(time.perf_counter())
-    return statistics.median(end - start for start, end in zip(marks, marks[1:], strict=False))
+    return statistics.median(end - start for start, end in itertools.pairwise(marks))

@@ -17,7 +17,7 @@ METHOD = "median of CUDA graph replays over rotating buffers larger than L2; eag
 L2_MULTIPLE = 3
 FEWEST_SETS, MOST_SETS = 2, 1024
 ROUND_SHARE = 0.1  # device events need far shorter rounds than a host clock does
-EAGER_CALLS = 20
+FEWEST_EAGER_CALLS, MOST_EAGER_CALLS = 2, 100
 
 
 def replay_seconds(
@@ -39,18 +39,26 @@ def replay_seconds(
         return statistics.median(_elapsed(graph, replays) for _ in range(effort.rounds)) / (replays * sets)
 
 
-def eager_seconds(run: Run, effort: Effort) -> float:
+def eager_seconds(run: Run, gpu_seconds: float, effort: Effort) -> float:
     """Of one call among many: the larger of the host's time and the GPU's."""
+    calls = math.ceil(ROUND_SHARE * effort.round_seconds / gpu_seconds)
+    calls = min(max(calls, FEWEST_EAGER_CALLS), MOST_EAGER_CALLS)
+    return loop_seconds(run, calls, effort.rounds, wait=True)
+
+
+def loop_seconds(run: Run, calls: int, rounds: int, wait: bool) -> float:
+    """Of one call in a loop, by the host's clock, with or without the wait for the GPU to finish."""
     run()
-    rounds = []
-    for _ in range(max(effort.rounds // 2, 1)):
+    seconds = []
+    for _ in range(rounds):
         torch.cuda.synchronize()
         start = time.perf_counter()
-        for _ in range(EAGER_CALLS):
+        for _ in range(calls):
             run()
-        torch.cuda.synchronize()
-        rounds.append(time.perf_counter() - start)
-    return min(rounds) / EAGER_CALLS
+        if wait:
+            torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - start)
+    return min(seconds) / calls
 
 
 def _elapsed(graph: Any, replays: int) -> float:

@@ -10,6 +10,10 @@ from gpuconv.explanation import Explanation
 OURS, PYTORCH = "gpuconv", "PyTorch"
 
 
+class CheckFailed(RuntimeError):
+    """gpuconv gave a wrong result, or a kernel of it failed its trial."""
+
+
 class Timing(NamedTuple):
     seconds: float  # of one call; on a GPU by graph replay, without the host's share
     eager_seconds: float | None = None  # on a GPU: of one call among many made from Python

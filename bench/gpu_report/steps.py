@@ -1,0 +1,110 @@
+"""What the report does, most important first."""
+
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from bench import ROOT
+from bench.cases import Case
+from bench.gpu_report import jobs
+from bench.gpu_report.exact import FORMS, GPU, exact_test
+from bench.records import Record
+
+SMOKE = ("versions", "launch", "forms", "capture")
+NAMES = (
+    *SMOKE,
+    "tests",
+    "sanitizer",
+    "kernels",
+    "bandwidth",
+    "host",
+    "benchmark",
+    "start",
+    "channels-last",
+    "compile",
+)
+TIMED_CASES = ("benchmark", "channels-last", "compile")
+ALWAYS_AGAIN = ("versions", "kernels")  # a resumed run may be on another machine, with an empty cache
+
+SANITIZED = (
+    *(
+        ("memcheck", f"{unit}:bfloat16:{direction}")
+        for unit in ("wgmma", "mma", "depthwise")
+        for direction in ("forward", "grad_weight")
+    ),
+    ("memcheck", "wgmma:float32:grad_input"),
+    ("racecheck", "mma:bfloat16:forward"),
+    ("racecheck", "fma:float64:grad_weight"),
+    ("synccheck", "wgmma:float32:forward"),
+)
+REHEARSED_TESTS = ("tests/test_pool.py",)
+_USES_A_GPU = re.compile(r"mark\.gpu|def \w+\([^)]*\b(device|backend|cuda_device)\b")
+
+
+class Step(NamedTuple):
+    name: str
+    job: Callable[[str, Any], Record]
+    items: dict[str, Any]  # the job's arguments, by the key of their records
+    seconds: float  # the most that the step may take of one run
+    patience: float  # the seconds after which one item counts as hung
+    processes: int = 1  # at once; 1 wherever anything is timed
+
+
+def make_steps(device: str, cases: Sequence[Case], cores: int) -> list[Step]:
+    cases = _by_importance(cases if device == GPU else [_small(case) for case in cases])
+    files = _gpu_test_files() if device == GPU else REHEARSED_TESTS
+    sample = [case for case in cases if case.direction == "forward"][
+        : 3 * len({case.row.suite for case in cases})
+    ]
+    once: dict[str, Any] = {"": None}
+    steps = [
+        Step("versions", jobs.versions, once, 30, 30),
+        Step("launch", jobs.launch, _named(("cupy", "torch")), 30, 30, cores),
+        Step("forms", exact_test, _named(FORMS), 45, 30, cores),
+        Step("capture", jobs.first_benchmark, once, 30, 30),
+        Step("tests", jobs.tests, _named(files), 120, 120, max(1, cores // 3)),
+        Step("sanitizer", jobs.sanitize, {" ".join(each): each for each in SANITIZED}, 45, 45, cores),
+        Step("kernels", jobs.compile_all, {"": (cases, cores)}, 120, 120),
+        Step("bandwidth", jobs.bandwidth, once, 30, 30),
+        Step("host", jobs.overheads, _named(("warm",)), 40, 40),
+        Step("benchmark", jobs.timing, _timed(cases, ()), float("inf"), 45),
+        Step("start", jobs.overheads, _named(("first",)), 60, 60),
+        Step("channels-last", jobs.timing, _timed(cases, ("channels-last",)), float("inf"), 45),
+        Step("compile", jobs.timing, _timed(sample, ("compile",)), float("inf"), 90),
+    ]
+    assert tuple(step.name for step in steps) == NAMES
+    if device == GPU:
+        return steps
+    return [step._replace(seconds=float("inf"), patience=10 * step.patience) for step in steps]
+
+
+def _named(keys: Sequence[str]) -> dict[str, Any]:
+    return {key: key for key in keys}
+
+
+def _timed(cases: Sequence[Case], peers: tuple[str, ...]) -> dict[str, Any]:
+    return {f"{' '.join(str(case).split())} n={case.n}": (case, peers) for case in cases}
+
+
+def _gpu_test_files() -> list[str]:
+    files = (path for path in sorted((ROOT / "tests").rglob("test_*.py"), key=lambda path: len(path.parts)))
+    return [str(path.relative_to(ROOT)) for path in files if _USES_A_GPU.search(path.read_text())]
+
+
+def _by_importance(cases: Sequence[Case]) -> list[Case]:
+    """The suites take turns, so that a run that is cut short has met every kind of layer."""
+    rows = sorted({case.row for case in cases}, key=lambda row: row.suite)
+    suites = (sorted(group) for _, group in itertools.groupby(rows, lambda row: row.suite))
+    turns = {row: turn for suite in suites for turn, row in enumerate(suite)}
+    return sorted(cases, key=lambda case: (turns[case.row], case.row.number))
+
+
+def _small(case: Case) -> Case:
+    """The same kind of layer, at a size for the emulator."""
+    row = case.row
+    groups, size = min(row.groups, 2), (max(row.r, row.s) - 1) * row.dilation + 3 * row.stride
+    c, k = (groups * min(channels // row.groups, 16) for channels in (row.c, row.k))
+    return case._replace(
+        n=1, row=row._replace(c=c, k=k, groups=groups, h=min(row.h, size), w=min(row.w, size))
+    )
