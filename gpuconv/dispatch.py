@@ -1,7 +1,8 @@
 """From arrays to a device, from a problem to a cached program, and the run itself."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -26,8 +27,19 @@ class Step(NamedTuple):
     copied: tuple[str, ...]  # the operands that go through a dense copy
 
 
-# While this is set, calls note their steps in it and neither compile, launch nor write anything.
 rehearsal: ContextVar[list[Step] | None] = ContextVar("rehearsal", default=None)
+
+
+@contextlib.contextmanager
+def rehearsing() -> Iterator[list[Step]]:
+    """Within the block, calls note their steps in the list, and neither compile, launch nor write."""
+    steps: list[Step] = []
+    token = rehearsal.set(steps)
+    try:
+        with np.errstate(all="ignore"):  # the caller may compute on results that were never filled
+            yield steps
+    finally:
+        rehearsal.reset(token)
 
 
 def result(

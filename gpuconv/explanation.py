@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gpuconv.dispatch import Step, rehearsal
+from gpuconv.dispatch import Step, rehearsing
 from gpuconv.planner.choose import Rejection, consider
 from gpuconv.planner.plan import Plan
 from gpuconv.problem import Conv, Pool, Problem
@@ -49,12 +49,8 @@ class Explanation:
 
 def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanation:
     """What `function(*args, **kwargs)` would run, and why. Nothing is compiled, launched or written."""
-    steps: list[Step] = []
-    token = rehearsal.set(steps)
-    try:
+    with rehearsing() as steps:
         function(*args, **kwargs)
-    finally:
-        rehearsal.reset(token)
     return Explanation(tuple(map(_choice, steps)))
 
 
