@@ -122,12 +122,12 @@ class _Part:
         task, kernel, l2_bytes = self.task, self.kernel, self.target.l2_bytes
         vectors, panels = layout.mean_vectors(), ceil_div(task.out_channels, kernel.rows)
         held = layout.held(self.chunk) * self.sum_format.itemsize
-        spill = max(0, held / l2_bytes - 0.2)
+        spill = max(0, held / l2_bytes - 0.4)
         products = (
             panels * kernel.rows * task.in_channels * self.taps * max(vectors + 0.05, 1.8) / FMAS_PER_CYCLE
         )
         # Taps that share a plane find it in the first-level cache.
-        cycles = products * (1 + 0.03 * layout.planes / max(1, self.taps) + 0.15 * spill + 0.3 * spill**2)
+        cycles = products * (1 + 0.03 * layout.planes / max(1, self.taps) + 0.4 * spill)
         cycles += panels * self.chunks * (60 + 25 * self.busy * (vectors / kernel.vectors + 0.5))
         runs = layout.blocking.images * (
             layout.blocking.rows if layout.cols.halo or len(self.phases) > 1 else 1
@@ -136,7 +136,7 @@ class _Part:
         weights = task.out_channels * task.in_channels * self.taps
         if weights * self.sum_format.itemsize > l2_bytes / 4:
             cycles += 2 * weights / kernel.lanes
-        return cycles, 300 + self.chunks * layout.staging_cycles(self.chunk) * (1 + spill)
+        return cycles, 300 + self.chunks * layout.staging_cycles(self.chunk) * max(1, 4 * held / l2_bytes)
 
     def choices(self) -> Iterator[_Choice]:
         out_channels, threads = self.task.out_channels, self.target.threads
@@ -161,25 +161,21 @@ class _Part:
         channels = np.outer(np.arange(self.chunk), (self.task.weight_in_stride, layout.channel_pitch))
         return table(channels[:, None] + taps)
 
-    def _lookaheads(
-        self, layout: Layout, share: int, sums_pitch: int
-    ) -> tuple[Lookahead, Lookahead, Lookahead, Lookahead]:
+    def _lookaheads(self, layout: Layout, share: int) -> tuple[Lookahead, Lookahead, Lookahead]:
         task, format, blocking = self.task, self.problem.format, layout.blocking
-        panel, stays_cached = (
-            min(self.kernel.rows, task.out_channels),
-            self.target.l2_bytes / 8 / self.sum_format.itemsize,
-        )
+        panel = min(self.kernel.rows, task.out_channels)
         inputs = layout.input_lines(self.source, format, self.chunk, share // self.kernel.rows)
         rows = np.arange(min(blocking.rows * len(task.row_phases), task.height))
         cols = range(min(blocking.cols * len(task.col_phases), task.width))
         results = lookahead.box(self.result, format, blocking.images, panel, rows, cols)
-        weights = sums = lookahead.NOTHING
-        if math.prod(self.problem.w_shape) > stays_cached:
-            inner, outer = sorted([(task.weight_in_stride, self.chunk), (task.weight_out_stride, panel)])
-            weights = lookahead.runs(self.sum_format, np.arange(outer[1]) * outer[0], math.prod(inner))
-        if self.chunks > 1 and share * sums_pitch > stays_cached:
-            sums = lookahead.runs(self.sum_format, np.arange(1), panel * sums_pitch)
-        return inputs, weights, results, sums
+        if math.prod(self.problem.w_shape) * self.sum_format.itemsize <= 4 * self.target.l2_bytes:
+            return inputs, lookahead.NOTHING, results
+        inner, outer = sorted([(task.weight_in_stride, self.chunk), (task.weight_out_stride, panel)])
+        return (
+            inputs,
+            lookahead.runs(self.sum_format, np.arange(outer[1]) * outer[0], math.prod(inner)),
+            results,
+        )
 
     def launch(self, choice: _Choice, weights: Buffer) -> Launch:
         problem, task, kernel, (_, layout, share) = self.problem, self.task, self.kernel, choice
@@ -188,7 +184,7 @@ class _Part:
         sums_pitch = odd_vectors(self.busy * phase_pitch, kernel.lanes)
         zero_count = 1 if is_busy.all() else phase_pitch + kernel.lanes
         phase_counts = len(task.row_phases), len(task.col_phases)
-        lines = self._lookaheads(layout, share, sums_pitch)
+        lines = self._lookaheads(layout, share)
         scratch = Scratch()
         scratch.take(self.sum_format, layout.staged_size(self.chunk))
         args = CorrelateArgs(

@@ -18,7 +18,7 @@ def runs(format: Format, starts: np.ndarray, length: int, turns: int = 1) -> Loo
     starts, length = np.ravel(starts) * format.itemsize, length * format.itemsize
     if not starts.size or starts.size * (length // LINE_BYTES + 1) > 2 * _MOST_LINES:
         return NOTHING
-    offsets = np.add.outer(starts, np.append(np.arange(0, length - 1, LINE_BYTES), length - 1)).ravel()
+    offsets = np.add.outer(starts, np.append(np.arange(0, length - 1, LINE_BYTES), length - 2)).ravel()
     # The end of a run may lie in a line of its own, unless the next run follows closely.
     lines = offsets // LINE_BYTES
     is_new, ends_run = np.diff(lines, prepend=lines[0] - 1) != 0, np.diff(lines, append=lines[-1] + 2) > 1

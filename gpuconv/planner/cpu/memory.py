@@ -30,4 +30,4 @@ class Scratch:
         return offset
 
     def take_queue(self, *lookaheads: Lookahead) -> int:
-        return self.take(INT64, QUEUE_HEADER + sum(each.share for each in lookaheads) + QUEUE_LANES)
+        return self.take(INT64, QUEUE_HEADER + sum(each.share + QUEUE_LANES for each in lookaheads))

@@ -88,9 +88,10 @@ class _Layer:
             and 1 < self.taps <= _MOST_KINDS
             and work < 1.01
         )
+        may_stay = (skips or self.unpadded == 1) and problem.cols.stride <= problem.cols.taps
         grid = problem.N, problem.rows.out, problem.cols.out
         for layout in layouts(*grid, [problem.rows], [problem.cols], self.lanes, 3 * self.lanes):
-            if (skips or self.unpadded == 1) and InPlace.suits(layout, self.x, problem.format):
+            if may_stay and InPlace.suits(layout, self.x, problem.format):
                 yield _Order(self, by_filters, InPlace(layout, self.x), skips)
             yield _Order(self, by_filters, layout, skips)
             if 3 * self.lanes > self.K and _shortest_run(layout) >= self.lanes:
@@ -137,14 +138,14 @@ class _Order:
         filled = math.prod(layout.blocking[:3]) / (layout.blocks * layout.pixels)
         steps = self.steps * filled * (layer.unpadded if self.kinds > 1 else 1)
         row_bytes, sums = kernel.vectors * target.vector_bytes, self.splits * layer.problem.groups
+        overflows = self.steps * row_bytes > target.l1_bytes * 0.6
         if kernel.pixel_lanes:
-            stage_dy = columns * filled * (3 * self.steps + 3 * self.runs)
-            slowdown = (
-                1.08 + 0.1 * (self.steps * row_bytes > target.l1_bytes / 2) + 0.1 * layout.planes / layer.taps
-            )
+            stage_dy = columns * filled * ((2 + 2 * overflows) * self.steps + 3 * self.runs)
+            slowdown = 1.06 + 0.1 * overflows + 0.1 * layout.planes / layer.taps
         else:
-            stage_dy, slowdown = 6 * columns * filled * self.runs * round_up(self.run, kernel.lanes), 1
-        tile = kernel.rows * max(columns, 1.6) / FMAS_PER_CYCLE * slowdown * steps + 60 * panels
+            stage_dy = (5 + 2 * overflows) * columns * filled * self.runs * round_up(self.run, kernel.lanes)
+            slowdown = {1: 1.9, 2: 1.08, 4: 1.04}.get(columns, 1)  # narrow tiles wait for their loads
+        tile = kernel.rows * columns / FMAS_PER_CYCLE * slowdown * steps + 60 * panels
         write = columns * layer.C * layer.taps * 8
         k_sizes = [
             size
@@ -163,9 +164,9 @@ class _Order:
             for k_share in k_sizes:
                 k_shares = ceil_div(layer.K, k_share)
                 held = x_bytes + row_bytes * (self.steps + tiles * kernel.rows * self._kept_panels(k_share))
-                spill = max(0, (held + x_bytes + self.steps * row_bytes) / target.l2_bytes - 0.8)
+                spill = max(0, (held + x_bytes + self.steps * row_bytes) / target.l2_bytes - 0.9)
                 staging = 300 + steps * self.kinds + layout.staging_cycles(c_share) * (1 + spill)
-                block = c_shares * ((tiles * tile + stage_dy) * (1 + 0.05 * spill) + k_shares * staging)
+                block = c_shares * ((tiles * tile + stage_dy) * (1 + 0.04 * spill) + k_shares * staging)
                 cycles = layer.problem.groups * layout.blocks * block + sums * write
                 cycles *= max(1, held / _MOST_SCRATCH_BYTES) ** 2
                 items = sums * c_shares * k_shares
@@ -175,9 +176,7 @@ class _Order:
             if sums * c_shares >= 8 * threads and 4 * held < target.l2_bytes:
                 break
 
-    def _lookaheads(
-        self, choice: _Choice, sums_pitch: int
-    ) -> tuple[Lookahead, Lookahead, Lookahead, Lookahead]:
+    def _lookaheads(self, choice: _Choice) -> tuple[Lookahead, Lookahead, Lookahead]:
         layer, kernel, blocking, format = self.layer, self.kernel, self.layout.blocking, self.kernel.format
         width = tile_width(ceil_div(choice.k_share, kernel.vector_filters), kernel.vectors)
         filters = min(width * kernel.vector_filters, layer.K)
@@ -188,18 +187,14 @@ class _Order:
         dw = lookahead.runs(
             layer.sum_format, np.arange(filters) * layer.C * layer.taps, choice.c_share * layer.taps
         )
-        if (
-            self._kept_panels(choice.k_share) - 1
-        ) * sums_pitch * layer.sum_format.itemsize < layer.target.l2_bytes / 4:
-            return x, dy, dw, lookahead.NOTHING
-        return x, dy, dw, lookahead.runs(layer.sum_format, np.arange(1), sums_pitch)
+        return x, dy, dw
 
     def _launch(self, choice: _Choice, dw: Buffer, dbias: Buffer, split_pitch: int) -> Launch:
         layer, kernel, layout, (_, c_share, k_share) = self.layer, self.kernel, self.layout, choice
         problem, span = layer.problem, kernel.vectors * kernel.lanes
         rows, cols = problem.rows, problem.cols
         sums_pitch = (1 + self._tiles(c_share) * kernel.rows) * span
-        lines = self._lookaheads(choice, sums_pitch)
+        lines = self._lookaheads(choice)
         scratch = Scratch()
         scratch.take(layer.sum_format, layout.staged_size(c_share))
         args = WeightGradientArgs(

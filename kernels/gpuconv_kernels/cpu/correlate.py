@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuconv_kernels.cpu.helpers import inline, unroll
-from gpuconv_kernels.cpu.lookahead import as_queue, ask, clear, pace
+from gpuconv_kernels.cpu.lookahead import as_queue, ask, clear, pace, to_write
 from gpuconv_kernels.cpu.memory import Pointer, pointer_to, store
 from gpuconv_kernels.cpu.results import make_write
 from gpuconv_kernels.cpu.specs.dense import Correlate, CorrelateArgs
@@ -56,21 +56,18 @@ def make_correlate(config: Correlate) -> Callable:
         return as_sums(args.weights) + (start + out * args.weight_out_stride)
 
     @inline
-    def look_ahead(
-        args: CorrelateArgs, queue: Pointer, chunk: _Chunk, following: _Chunk, out: int, sums: Pointer
-    ) -> None:
+    def look_ahead(args: CorrelateArgs, queue: Pointer, chunk: _Chunk, following: _Chunk, out: int) -> None:
         """Queues what is needed after this panel's products."""
         block, output = chunk.block, args.output
         clear(queue)
         if chunk.channel + chunk.channels == args.in_channels:
             row, col = block.row * output.row_phases, block.col * output.col_phases
             start = element(output.images, block.image, chunk.group * args.out_channels + out, row, col)
-            ask(queue, args.result_lines, as_data(output.images.data) + start, 0)
+            ask(queue, args.result_lines, to_write(as_data(output.images.data) + start), 0)
             if output.residual:
                 ask(queue, args.result_lines, as_data(output.residual) + start, 0)
         if out + rows < min(chunk.first_out + args.share, args.out_channels):
             ask(queue, args.weight_lines, weights_of(args, chunk, out + rows), 0)
-            ask(queue, args.sum_lines, sums + rows * output.channel_pitch, 0)
         else:
             ask(queue, args.weight_lines, weights_of(args, following, following.first_out), 0)
         channel = following.group * args.in_channels + following.channel
@@ -123,7 +120,7 @@ def make_correlate(config: Correlate) -> Callable:
             )
             sums = as_sums(scratch + args.sums)
             for out in range(first_out, min(first_out + args.share, args.out_channels), rows):
-                look_ahead(args, queue, chunk, following, out, sums)
+                look_ahead(args, queue, chunk, following, out)
                 multiply_panel(args, queue, chunk, out, sums, inputs)
                 if channel + channels == args.in_channels:
                     outs = min(rows, args.out_channels - out)

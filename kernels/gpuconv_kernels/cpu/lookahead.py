@@ -1,17 +1,29 @@
 """A queue of cache lines that the register tile prefetches while it multiplies.
 
-Copies between tiles would otherwise wait for memory. Prefetches must be spread out: a CPU drops most of a burst.
+Copies between tiles would otherwise wait for memory, and a CPU drops most of a long burst of prefetches.
 A queue is a pointer to int64: the three words below, and then the addresses.
 """
 
 from gpuconv_kernels.cpu.helpers import inline
-from gpuconv_kernels.cpu.memory import Pointer, address_of, lanes_of, load_first, pointer_to, prefetch, store
+from gpuconv_kernels.cpu.memory import (
+    Pointer,
+    address_of,
+    lanes_of,
+    load_first,
+    point_at,
+    pointer_to,
+    prefetch,
+    prefetch_to_write,
+    store,
+)
 from gpuconv_kernels.cpu.specs.staging import LINE_BYTES, QUEUE_HEADER, QUEUE_LANES, Lookahead
 from gpuconv_kernels.cpu.vector import divide, lane_numbers, vector_of
 from gpuconv_kernels.formats import INT32, INT64
 
 _NEXT, _END, _GAP = range(3)
 _NEVER = 1 << 30
+_BURST = 4  # lines at a time; a queue needs room to read this many past its end
+_TO_WRITE = 1  # set in an address
 
 as_queue = pointer_to(INT64, QUEUE_LANES)
 _as_offsets, _as_addresses = pointer_to(INT32, QUEUE_LANES), vector_of(INT64, QUEUE_LANES)
@@ -29,23 +41,34 @@ def ask(queue: Pointer, lookahead: Lookahead, corner: Pointer, turn: int) -> Non
     count = max(0, min(lookahead.share, lookahead.count - turn * lookahead.share))
     for index in range(0, count, lanes_of(queue)):
         store(queue, end + index, _as_addresses(load_first(lines, index, count - index)) + address_of(corner))
-    queue[_END] = end + count
+    queue[_END] = end + (count + _BURST - 1 & -_BURST)
+
+
+@inline
+def to_write(pointer: Pointer) -> Pointer:
+    """Marks a pointer for the queue: its lines should be taken away from other cores."""
+    return point_at(address_of(pointer) | _TO_WRITE, pointer)
 
 
 @inline
 def pace(queue: Pointer, steps: int) -> None:
     """Spreads the lines over most of the steps that the coming tiles will take."""
-    queue[_GAP] = max(1, divide(steps * 7 // 8, queue[_END] - QUEUE_HEADER + 1)[0])
+    queue[_GAP] = max(1, divide(steps * _BURST * 7 // 8, queue[_END] - QUEUE_HEADER + 1)[0])
 
 
 @inline
 def prefetch_next(queue: Pointer) -> int:
-    """Returns the steps until the next line is due."""
+    """Returns the steps until the next lines are due."""
     index = queue[_NEXT]
-    if index == queue[_END]:
+    if index >= queue[_END]:
         return _NEVER
-    prefetch(as_queue(queue[index]), 0, 2)
-    queue[_NEXT] = index + 1
+    if queue[index] & _TO_WRITE:
+        for line in range(_BURST):
+            prefetch_to_write(as_queue(queue[index + line]), 0)
+    else:
+        for line in range(_BURST):
+            prefetch(as_queue(queue[index + line]), 0, 2)
+    queue[_NEXT] = index + _BURST
     return queue[_GAP]
 
 

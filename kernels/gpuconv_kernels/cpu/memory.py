@@ -255,10 +255,22 @@ def gather(typing: Any, pointer: Any, indices: Any, mask: Any) -> Any:
     return pointer.vector(pointer, indices, mask), emit
 
 
-def emit_prefetch(builder: Any, address: Any, level: int) -> None:
-    read, data = LANE_INDEX(0), LANE_INDEX(1)
-    address = builder.bitcast(address, cgutils.voidptr_t)
-    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, LANE_INDEX(4 - level), data])
+def _emit_prefetch(builder: Any, pointer: Any, index: Any, level: int, writes: bool) -> None:
+    address, data = builder.bitcast(builder.gep(pointer, [index]), cgutils.voidptr_t), LANE_INDEX(1)
+    emit_call(
+        builder,
+        "llvm.prefetch.p0",
+        ir.VoidType(),
+        [address, LANE_INDEX(int(writes)), LANE_INDEX(4 - level), data],
+    )
+
+
+@intrinsic
+def prefetch_to_write(typing: Any, pointer: Any, index: Any) -> Any:
+    """Also takes the line away from other cores."""
+    return types.none(pointer, types.intp), lambda _, builder, __, values: _emit_prefetch(
+        builder, *values, 2, True
+    )
 
 
 @intrinsic(prefer_literal=True)
@@ -266,6 +278,6 @@ def prefetch(typing: Any, pointer: Any, index: Any, level: Any) -> Any:
     """Asks for an element's cache line in a constant level of cache, 1 or 2. Any address is safe."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        emit_prefetch(builder, builder.gep(values[0], [values[1]]), level.literal_value)
+        _emit_prefetch(builder, values[0], values[1], level.literal_value, False)
 
     return types.none(pointer, types.intp, level), emit

@@ -13,8 +13,8 @@ on neither its lane, its row nor the shape of the tile. Meanwhile it prefetches 
 from typing import Any
 
 from gpuconv_kernels.cpu.helpers import Helper, each, inline, out_of_line, repeat, unroll
-from gpuconv_kernels.cpu.lookahead import first_due, prefetch_next
-from gpuconv_kernels.cpu.memory import Pointer, lanes_of, load, load_splat, store
+from gpuconv_kernels.cpu.lookahead import prefetch_next
+from gpuconv_kernels.cpu.memory import Pointer, address_of, lanes_of, load, load_splat, store
 from gpuconv_kernels.cpu.specs.dense import tile_width
 from gpuconv_kernels.cpu.vector import Vector, fma, splat
 
@@ -54,12 +54,15 @@ def _make_tile(rows: int, width: int, read_left: Helper) -> Helper:
     def tile(_: int, arguments: Any) -> None:
         sums, pitch, accumulate, left, right, steps, count, queue = arguments
         totals = repeat(rows, repeat(width, splat(0, load(sums, 0))))
-        due = first_due(queue)
-        for step in range(count):
-            if step == due:
-                due = prefetch_next(queue, step)
-            columns = unroll(width, load_vector, right + steps[2 * step + 1])
-            totals = each(totals, add_row, left, steps[2 * step], columns)
+        while count:
+            run = min(count, prefetch_next(queue))
+            end, count = address_of(steps + 2 * run), count - run
+            while True:  # counted by address, which leaves registers for all the rows' pointers
+                columns = unroll(width, load_vector, right + steps[1])
+                totals = each(totals, add_row, left, steps[0], columns)
+                steps += 2
+                if address_of(steps) == end:
+                    break
         if accumulate:
             each(totals, keep_row, sums, pitch, True)
         else:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuconv_kernels.cpu.helpers import Helper, each, inline, out_of_line, repeat, unroll
-from gpuconv_kernels.cpu.lookahead import as_queue, ask, clear, pace
+from gpuconv_kernels.cpu.lookahead import as_queue, ask, clear, pace, to_write
 from gpuconv_kernels.cpu.memory import Pointer, first_lanes, load, load_splat, pointer_to, store
 from gpuconv_kernels.cpu.shuffles import sum_lanes
 from gpuconv_kernels.cpu.specs.dense import WeightGradient, WeightGradientArgs
@@ -193,12 +193,11 @@ def make_weight_gradient(config: WeightGradient) -> Callable:
         """Queues what is needed after this panel's products."""
         clear(queue)
         if part.is_last:
-            ask(queue, args.dw_lines, dw_corner(args, part, panel.k), 0)
+            ask(queue, args.dw_lines, to_write(dw_corner(args, part, panel.k)), 0)
         x = as_data(args.x.data) + corner(args.x, args.staging, following.block, following.channel)
         ask(queue, args.x_lines, x, panel.number)
         if panel.k + panel.filters < part.end_k:
             ask(queue, args.dy_lines, dy_corner(args, part.block, panel.k + panel.filters), 0)
-            ask(queue, args.sum_lines, panel.sums + args.sums_pitch, 0)
         else:
             ask(queue, args.dy_lines, dy_corner(args, following.block, following.k), 0)
 

@@ -33,7 +33,6 @@ class CorrelateArgs(NamedTuple):
     input_lines: Lookahead  # of a chunk
     weight_lines: Lookahead  # these are of one panel: the output channels of a tile
     result_lines: Lookahead
-    sum_lines: Lookahead
     steps: Table  # int32 pairs, by phase, channel of a chunk and tap: offsets into weights and staged input
     phase_taps: Table  # int32, for the phases that have any
     phases: int
@@ -78,7 +77,6 @@ class WeightGradientArgs(NamedTuple):
     x_lines: Lookahead
     dy_lines: Lookahead
     dw_lines: Lookahead
-    sum_lines: Lookahead
     terms: Table  # int32: the staged offset of each tap of each channel
     kinds: int  # of tile: one for each tap if padding is skipped, or else one whose rows mix taps
     windows: Table  # int32, for each kind: the first and the end row of its outputs, and likewise columns
