@@ -24,7 +24,9 @@ class Processor(NamedTuple):
         llvm.initialize_all_asmprinters()
         llvm.initialize_native_asmparser()
         target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(self.name, self.features, opt=3, reloc="pic", jit=True)
+        return target.create_target_machine(
+            self.name, self.features, opt=3, reloc="pic", codemodel="small", jit=True
+        )
 
 
 @functools.cache

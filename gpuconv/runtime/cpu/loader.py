@@ -49,11 +49,13 @@ def _link(code: bytes) -> int:
 
 @functools.cache
 def _linker() -> llvm.LLJIT:
-    return llvm.create_lljit_compiler(host_processor().machine(), suppress_errors=False)
+    """JITLink keeps a kernel's code and constants together, as the small code model needs."""
+    return llvm.create_lljit_compiler(host_processor().machine(), use_jit_link=True)
 
 
 @functools.cache
 def _toolchain() -> str:
-    compiler = hashlib.sha256(Path(__file__).with_name("compile.py").read_bytes()).hexdigest()
+    sources = (Path(__file__).with_name(name).read_bytes() for name in ("compile.py", "host.py"))
+    compiler = hashlib.sha256(b"".join(sources)).hexdigest()
     versions = f"numba {importlib.metadata.version('numba')} llvmlite {llvmlite.__version__}"
     return f"{versions} {compiler} {host_processor()}"

@@ -12,7 +12,6 @@ from gpuconv_kernels.cpu.helpers import each, fold, inline, repeat, unroll
 from gpuconv_kernels.cpu.integers import numbered_lanes, split, within
 from gpuconv_kernels.cpu.memory import (
     Pointer,
-    lanes_of,
     load,
     load_masked,
     pointer_to,
@@ -52,10 +51,10 @@ def _load_edge_row(r: int, x: Pointer, plane: Plane, position: int) -> Vector:
 
 
 @inline
-def _advance(columns: Vector, width: int) -> Vector:
+def _advance(columns: Vector, step: int, width: int) -> Vector:
     """The columns of the next vector."""
-    columns += lanes_of(columns) % width
-    return select(columns >= width, columns - width, columns)
+    unwrapped, wrapped = columns + step, columns + (step - width)
+    return select(within(wrapped, unwrapped), wrapped, unwrapped)  # one instruction, which the loop waits for
 
 
 @inline
@@ -104,6 +103,7 @@ def make_correlation(config: DirectKernel) -> Callable:
         inner_start = max(owned, -plane.first)
         inner_end = min(outputs + lag, plane.size - plane.first - (R - 1) * plane.pitch) - lanes
         columns, earlier = split(numbered_lanes(x) + start, width)[1], repeat(S, vector(0))
+        step = lanes % width
         for position in range(start, area.right, lanes):
             is_inner, index = inner_start <= position <= inner_end, number * outputs + position - lag
             prefetch(x, position + AHEAD, 1)
@@ -120,7 +120,7 @@ def make_correlation(config: DirectKernel) -> Callable:
                 store(y, index, finish(args, total, index, stored))
             else:
                 store_masked(y, index, finish(args, total, index, stored), stored)
-            columns, earlier = _advance(columns, width), sums
+            columns, earlier = _advance(columns, step, width), sums
 
     return make_body(correlate)
 
@@ -155,6 +155,7 @@ def make_weight_gradient(config: DirectKernel) -> Callable:
         columns = split(numbered_lanes(x), width)[1]
         if area.left:
             columns = split(numbered_lanes(x) + area.left, width)[1]
+        step = lanes % width
         for position in range(area.left, area.right, lanes):
             prefetch(x, position + AHEAD, 1)
             prefetch(dy, position + AHEAD, 1)
@@ -168,7 +169,7 @@ def make_weight_gradient(config: DirectKernel) -> Callable:
                     S, load_gradient, dy + position, columns, width, numbered_lanes(x) + position < outputs
                 )
                 sums = each(sums, _add_taps, rows, gradients)
-            columns, bias_sum = _advance(columns, width), bias_sum + gradients[left][0]
+            columns, bias_sum = _advance(columns, step, width), bias_sum + gradients[left][0]
         return sums, bias_sum
 
     return make_gradient_body(config, add_rectangle)

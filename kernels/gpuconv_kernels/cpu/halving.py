@@ -130,7 +130,7 @@ def make_maximum(config: DirectKernel) -> Callable:
     @inline
     def keep_choice(s: int, value: Vector, state: tuple, args: DirectArgs, r: int, weights: int) -> tuple:
         wins = beats(value, state[0])
-        return select(wins, value, state[0]), select(wins, r * row_code(args) + s, state[1])
+        return larger(value, state[0]), select(wins, r * row_code(args) + s, state[1])
 
     @inline
     def finish(args: DirectArgs, state: tuple, index: int, p: int, q: int) -> Vector:

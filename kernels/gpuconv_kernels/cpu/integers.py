@@ -32,9 +32,9 @@ def narrowed(vector: Any) -> Callable:
 
 
 @inline
-def within(positions: Vector, size: int) -> Vector:
+def within(positions: Vector, size: Any) -> Vector:
     """The mask of 0 <= position < size, in a form that LLVM makes one unsigned comparison."""
-    return positions ^ ~_LARGEST < splat(size, positions) ^ ~_LARGEST
+    return positions ^ ~_LARGEST < (splat(0, positions) + size) ^ ~_LARGEST
 
 
 @by_type

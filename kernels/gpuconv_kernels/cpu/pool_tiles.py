@@ -152,7 +152,7 @@ def beats(value: Vector, best: Vector) -> Vector:
 @inline
 def larger(value: Vector, best: Vector) -> Vector:
     """The one that `beats` picks, in a form that becomes a max instruction."""
-    return select(value != value, value, select(value > best, value, best))
+    return select(value != value, math.nan, select(value > best, value, best))
 
 
 @inline
@@ -164,7 +164,7 @@ def _keep_larger(number: int, best: Vector, source: Pointer, slide: int) -> Vect
 def _keep_choice(number: int, state: tuple, source: Pointer, slide: int, sweep: Sweep) -> tuple:
     value = load(source, sweep.source + number * slide)
     wins = beats(value, state[0])
-    return select(wins, value, state[0]), select(wins, sweep.code, state[1])
+    return larger(value, state[0]), select(wins, sweep.code, state[1])
 
 
 @inline
