@@ -210,7 +210,7 @@ def make_weight_gradient(config: WeightGradient) -> Callable:
         pace(queue, (terms + rows - 1) // rows * lists[0])
         for first in range(0, terms, rows * kinds):
             for kind in range(kinds):
-                left = unroll(rows, _term, x, as_table(args.terms), first + kind, kinds, terms - 1)
+                left = unroll(rows, _term, x, as_table(args.terms), first + kind, kinds, terms - kinds + kind)
                 sums, steps = panel.sums + (1 + first + kind) * span, lists + kind * args.list_pitch
                 multiply(
                     panel.width, sums, kinds * span, not part.is_first, left, dy, steps + 1, steps[0], queue
