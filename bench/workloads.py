@@ -58,7 +58,7 @@ COLUMNS = (*Row._fields[1:], "n")
 def read_rows(path: Path) -> list[Row]:
     """Raises a ValueError that names the line and the cause."""
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
     except UnicodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from None
     rows: list[Row] = []
@@ -127,7 +127,7 @@ def _row(number: int, cells: dict[str, str], default_suite: str) -> Row:
     op = _name(cells.get("op", "conv"))
     if op not in OPERATIONS:
         raise ValueError(f"op is {cells['op']!r}; it must be one of {', '.join(OPERATIONS)}")
-    batches = (whole(name if name in cells else "n") for name in ("n_gpu", "n_cpu"))
+    batches = (whole("n" if "n" in cells and name not in cells else name) for name in ("n_gpu", "n_cpu"))
     c, h, w, r = map(whole, _REQUIRED)
     k, named_padding = whole("k", None if op == "conv" else c), cells.get("padding", "").lower()
     padding = named_padding if named_padding in ("same", "valid") else whole("padding", 0, least=0)

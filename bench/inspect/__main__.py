@@ -119,7 +119,8 @@ def _launch_line(launch: Record) -> str:
     counts = ", ".join(f"{name} {count:.3g}" for name, count in launch.get("counts", {}).items() if count)
     return (
         f"     {launch['kernel']}: {launch['blocks']} blocks of {launch['threads']}, "
-        f"{launch['shared_bytes']} B shared, {launch['registers']} registers, {launch['spill_bytes']} B spilled\n"
+        f"{launch['shared_bytes']} B shared, {launch['registers']} registers, "
+        f"{launch['spill_bytes']} B spilled\n"
         f"       main loop, {launch['tensor_cycles']:g} tensor-core cycles: {mix}"
         + f"\n       {counts}"
         * bool(counts)

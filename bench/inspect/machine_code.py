@@ -72,7 +72,8 @@ def parse(listing: str) -> list[Instruction]:
     code = []
     for index, (guard, opcode, operands) in enumerate(lines):
         base = opcode.partition(".")[0]
-        jumps = base in ("BRA", "BRX")
+        # Some loops leave by a call to a label, which never returns.
+        jumps = base in ("BRA", "BRX", "CALL") and _LABEL.search(operands)
         conditional = guard or ".DIV" in opcode or ".CONV" in opcode or (base == "BRA" and "," in operands)
         goes_on = index + 1 < len(lines) and (conditional or not (jumps or base in ("EXIT", "RET")))
         targets = [labels[label] for label in _LABEL.findall(operands)] if jumps else []

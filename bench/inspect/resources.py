@@ -20,8 +20,9 @@ TENSOR_RATES = {75: 512, 80: 1024, 86: 256, 89: 256, 90: 2048, 120: 256}
 RESIDENT_LIMITS = {75: (32, 16), 80: (64, 32), 86: (48, 16), 89: (48, 24), 90: (64, 32), 120: (48, 24)}
 
 _FLOAT64 = re.compile(r"^D(ADD|MUL|FMA|SETP|MMA|MNMX)\b|\.F64|64H")
-_INTEGER_DIVISION = re.compile(r"^U?I2F.*\.RP")  # the first step of every quotient of integers
-_ANY_DIVISION = re.compile(r"^U?I2F.*\.RP|^MUFU\.RCP|^FCHK")
+# The first steps of a quotient, or a call of the assembler's routine for one.
+_INTEGER_DIVISION = re.compile(r"^U?I2F\S*\.RP|^CALL.*(div|rem)_[su]")
+_ANY_DIVISION = re.compile(_INTEGER_DIVISION.pattern + r"|^MUFU\.RCP|^FCHK")
 
 
 class Resources(NamedTuple):
@@ -101,7 +102,4 @@ def _warp_shape(instruction: Instruction) -> tuple[int, int, int]:
 def _divisions(loop: MainLoop) -> int:
     """Straight-line code holds the epilogue too, where a mean or a sigmoid may divide floats."""
     pattern = _ANY_DIVISION if loop.repeats else _INTEGER_DIVISION
-    return sum(
-        bool(pattern.search(each.opcode)) or (loop.repeats and each.base == "CALL")
-        for each in loop.instructions
-    )
+    return sum(bool(pattern.search(f"{each.opcode} {each.operands}")) for each in loop.instructions)

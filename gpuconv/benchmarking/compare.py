@@ -129,7 +129,7 @@ def _time_on_cpu(
 def _time_on_gpu(
     call: Call, rivals: Mapping[str, Rival], effort: cpu_timing.Effort
 ) -> tuple[dict[str, Timing], str]:
-    """The graph is PyTorch's, so gpuconv's replays run on tensors, and its eager calls on the user's arrays."""
+    """The graph is PyTorch's, so gpuconv replays on tensors; its eager calls take the user's arrays."""
     timings = {}
     for name, (prepare, tensors) in {OURS: Rival(call.with_gpuconv, call.tensors), **rivals}.items():
         seconds = gpu_timing.replay_seconds(prepare, tensors, moved_bytes(call), effort)
