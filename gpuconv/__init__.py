@@ -5,6 +5,7 @@ from gpuconv.benchmarking.report import benchmark
 from gpuconv.conv import activation_backward, conv2d, conv2d_backward, conv2d_grad_input, conv2d_grad_weight
 from gpuconv.conv_transpose import conv_transpose2d, conv_transpose2d_backward
 from gpuconv.devices import gpu_available, to_device
+from gpuconv.environment import VERSION
 from gpuconv.explanation import explain
 from gpuconv.pool import (
     adaptive_avg_pool2d,
@@ -30,7 +31,7 @@ from gpuconv.signals import (
     max_pool1d_backward,
 )
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 __all__ = [
     "KernelFallbackWarning",

@@ -4,19 +4,19 @@ import importlib
 import importlib.metadata
 import platform
 
-import gpuconv
 from gpuconv.arrays.host import host_device
 from gpuconv.devices import gpu_obstacle
 from gpuconv.runtime import cache
 from gpuconv.runtime.cuda.probe import driver_cuda_major
 
+VERSION = "0.1.0"
 _PACKAGES = ("numpy", "numba", "numba-cuda", "cupy", "cupy-cuda12x", "cupy-cuda13x", "torch")
 
 
 def environment() -> dict[str, str]:
     installed = {name: next(iter(importlib.metadata.distributions(name=name)), None) for name in _PACKAGES}
     return {
-        "gpuconv": gpuconv.__version__,
+        "gpuconv": VERSION,
         "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "packages": ", ".join(f"{name} {found.version}" for name, found in installed.items() if found),
         "cpu": host_device().name,
