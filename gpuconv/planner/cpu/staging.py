@@ -1,6 +1,7 @@
 """Ways to cut outputs into blocks and to stage a block's inputs, with their costs in cycles."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from gpuconv.planner.cpu import lookahead
 from gpuconv.planner.cpu.memory import odd_vectors, table
 from gpuconv.planner.plan import ceil_div, round_up
 from gpuconv.problem import SIZE_LIMIT, Conv
-from gpuconv_kernels.cpu.specs.staging import Blocking, Images, Lookahead, Staging
+from gpuconv_kernels.cpu.specs.staging import VECTOR_STRIDES, Blocking, Images, Lookahead, Staging
 from gpuconv_kernels.formats import Format
 from gpuconv_kernels.window import Axis
 
@@ -104,7 +105,7 @@ class Layout:
 
     def staging_cycles(self, channels: int) -> float:
         blocking, vectors = self.blocking, ceil_div(self.pitch, self.lanes)
-        per_vector = {1: 3.5, 2: 5.0}.get(self.cols.stride, 1.2 * self.lanes)
+        per_vector = 2 + 1.3 * self.cols.stride if self.cols.stride in VECTOR_STRIDES else 1.2 * self.lanes
         rows = blocking.rows + self.rows.halo
         return blocking.images * self.planes * (100 + channels * (4 + rows * (1 + vectors * per_vector)))
 
@@ -120,12 +121,11 @@ class Layout:
         )
         return np.add.outer(rows, cols).ravel()
 
-    def staging(self, padding_mode: int) -> Staging:
+    def staging(self, source: Images, padding_mode: int) -> Staging:
         origins = table(list(itertools.product(self.rows.origins, self.cols.origins)))
+        size, strides = self.blocking.N * math.prod(source[1:]), (self.rows.stride, self.cols.stride)
         pitches = self.pitch, self.image_pitch, self.plane_pitch, self.channel_pitch
-        return Staging(
-            origins, self.planes, self.rows.stride, self.cols.stride, padding_mode, self.rows.halo, *pitches
-        )
+        return Staging(origins, self.planes, size, *strides, padding_mode, self.rows.halo, *pitches)
 
     def input_lines(self, source: Images, format: Format, channels: int, turns: int) -> Lookahead:
         """The lines that staging a block reads."""

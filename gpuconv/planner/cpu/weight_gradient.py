@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuconv.planner.cpu import lookahead
-from gpuconv.planner.cpu.add_parts import add_parts
+from gpuconv.planner.cpu.add_parts import GradientSums, gradient_sums
 from gpuconv.planner.cpu.memory import Scratch, table
 from gpuconv.planner.cpu.staging import (
     CYCLES_PER_SECOND,
@@ -28,10 +28,10 @@ from gpuconv.planner.cpu.staging import (
 from gpuconv.planner.plan import Launch, Plan, ceil_div, round_up
 from gpuconv.planner.targets import CpuTarget
 from gpuconv.problem import Conv
-from gpuconv_kernels.cpu.specs.dense import AddParts, WeightGradient, WeightGradientArgs, tile_width
+from gpuconv_kernels.cpu.specs.dense import WeightGradient, WeightGradientArgs, tile_width
 from gpuconv_kernels.cpu.specs.staging import Images, Lookahead
 from gpuconv_kernels.formats import INT32
-from gpuconv_kernels.spec import NULL, Buffer
+from gpuconv_kernels.spec import Buffer
 from gpuconv_kernels.window import ZEROS
 
 _NOMINAL_THREADS = 4
@@ -189,7 +189,7 @@ class _Order:
         )
         return x, dy, dw
 
-    def _launch(self, choice: _Choice, dw: Buffer, dbias: Buffer, split_pitch: int) -> Launch:
+    def _launch(self, choice: _Choice, sums: GradientSums) -> Launch:
         layer, kernel, layout, (_, c_share, k_share) = self.layer, self.kernel, self.layout, choice
         problem, span = layer.problem, kernel.vectors * kernel.lanes
         rows, cols = problem.rows, problem.cols
@@ -200,11 +200,11 @@ class _Order:
         args = WeightGradientArgs(
             layer.x,
             layer.dy,
-            dw,
-            dbias,
-            split_pitch,
+            sums.dw,
+            sums.dbias,
+            sums.pitch,
             layout.blocking,
-            layout.staging(problem.padding_mode),
+            layout.staging(layer.x, problem.padding_mode),
             *lines,
             terms=table(np.add.outer(np.arange(c_share) * layout.channel_pitch, layout.offsets(rows, cols))),
             kinds=self.kinds,
@@ -233,19 +233,8 @@ class _Order:
 
     def plan(self, choice: _Choice) -> Plan:
         layer, kernel, problem = self.layer, self.kernel, self.layer.problem
-        results = {"dw": (0, layer.weights)} | ({"dbias": (layer.weights, problem.K)} if problem.bias else {})
-        sums, pitch = (
-            {name: Buffer(name) for name in results},
-            round_up(layer.weights + problem.K, kernel.lanes),
-        )
-        workspace, additions = {}, []
-        if self.splits > 1 or problem.format != layer.sum_format:
-            workspace["parts"] = self.splits * pitch * layer.sum_format.itemsize
-            adder = AddParts(layer.sum_format, problem.format, kernel.lanes)
-            for name, (start, count) in results.items():
-                sums[name] = Buffer("parts", start * layer.sum_format.itemsize)
-                additions.append(add_parts(adder, sums[name], Buffer(name), count, self.splits, pitch))
-        launches = self._launch(choice, sums["dw"], sums.get("dbias", NULL), pitch), *additions
+        sums = gradient_sums(problem, self.splits, kernel.lanes)
+        launches = self._launch(choice, sums), *sums.additions
         reason = (
             f"tiles of {kernel.rows} weights x {self.panel} filters with lanes over "
             f"{'pixels' if kernel.pixel_lanes else 'filters'}; {self.layout}, "
@@ -254,4 +243,4 @@ class _Order:
         )
         seconds = choice.cycles * layer.target.threads / CYCLES_PER_SECOND
         summation = kernel, self.layout.blocking, self.split_blocks
-        return Plan("dense", reason, launches, seconds, summation, workspace)
+        return Plan("dense", reason, launches, seconds, summation, sums.workspace)

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from gpuconv_kernels.cpu.helpers import inline, unroll
 from gpuconv_kernels.cpu.lookahead import as_queue, ask, clear, pace, to_write
-from gpuconv_kernels.cpu.memory import Pointer, pointer_to, store
+from gpuconv_kernels.cpu.memory import Pointer, pointer_to
 from gpuconv_kernels.cpu.results import make_write
 from gpuconv_kernels.cpu.specs.dense import Correlate, CorrelateArgs
 from gpuconv_kernels.cpu.specs.staging import SCRATCH_START, Block
-from gpuconv_kernels.cpu.staging import as_table, block_at, corner, element, positions, stage
+from gpuconv_kernels.cpu.staging import as_table, block_at, clear_runs, corner, element, positions, stage
 from gpuconv_kernels.cpu.tile import make_multiply, next_width
-from gpuconv_kernels.cpu.vector import divide, vector_of
+from gpuconv_kernels.cpu.vector import divide
 
 
 class _Chunk(NamedTuple):
@@ -47,7 +47,6 @@ def _filter(row: int, weights: Pointer, stride: int, last: int) -> Pointer:
 def make_correlate(config: Correlate) -> Callable:
     lanes, rows, vectors, span = config.lanes, config.rows, config.vectors, config.vectors * config.lanes
     as_data, as_sums = pointer_to(config.format, lanes), pointer_to(config.format.accumulator, lanes)
-    as_vector = vector_of(config.format, lanes)
     multiply, write = make_multiply(rows, vectors), make_write(config.format, lanes)
 
     @inline
@@ -109,8 +108,7 @@ def make_correlate(config: Correlate) -> Callable:
     def correlate(args: CorrelateArgs, item: int, scratch: int) -> None:
         staged, zeros = as_sums(scratch + SCRATCH_START), as_sums(scratch + args.zeros)
         source, queue = as_data(args.source.data), as_queue(scratch + args.queue)
-        for position in range(0, args.zero_count, lanes):
-            store(zeros, position, as_vector(0))
+        clear_runs(zeros, 1, 0, args.zero_count)
         following = _chunk_at(args, item, 0)
         for channel in range(0, args.in_channels, args.chunk):
             chunk, following = following, _chunk_at(args, item, channel + args.chunk)

@@ -75,7 +75,7 @@ def prefetch_next(queue: Pointer) -> int:
 @inline
 def ask_run(queue: Pointer, start: Pointer, count: int) -> None:
     """Adds the lines that hold some consecutive elements."""
-    first, end = address_of(start) & -LINE_BYTES, queue[_END]
+    first, end = address_of(start) & (-LINE_BYTES | _TO_WRITE), queue[_END]
     lines = divide(address_of(start + count) - first + LINE_BYTES - 1, LINE_BYTES)[0]
     addresses = lane_numbers(_as_addresses(0)) * LINE_BYTES + first
     for index in range(0, lines, QUEUE_LANES):

@@ -18,8 +18,8 @@ from gpuconv_kernels.cpu.memory import (
     store_masked,
 )
 from gpuconv_kernels.cpu.shuffles import even_lanes, transpose
-from gpuconv_kernels.cpu.specs.staging import Block, Blocking, Images, Staging
-from gpuconv_kernels.cpu.vector import Vector, divide, splat
+from gpuconv_kernels.cpu.specs.staging import VECTOR_STRIDES, Block, Blocking, Images, Staging
+from gpuconv_kernels.cpu.vector import Vector, divide, select, splat
 from gpuconv_kernels.formats import INT32
 from gpuconv_kernels.window import ZEROS, source_index
 
@@ -30,12 +30,13 @@ _source_index = inline(source_index)
 class _Rows(NamedTuple):
     """Rows that are copied alike, in each of some channels."""
 
+    start: int  # of the first row, in the source
     channels: int
     channel_stride: int
     rows: int
     row_stride: int
     first: int  # the column that a staged row starts with
-    width: int  # 0 for rows of zeros
+    width: int
 
 
 @inline
@@ -65,63 +66,76 @@ def corner(images: Images, staging: Staging, block: Block, channel: int) -> int:
     )
 
 
-@inline
-def _load_padded(row: Pointer, col: int, width: int) -> Vector:
-    if 0 <= col <= width - lanes_of(row):
-        return load(row, col)
-    return load_masked(row, col, lanes_within(col, width, row))
-
-
-def _make_copy_rows(stride: int) -> Helper:
-    @out_of_line
-    def copy_rows(staged: Pointer, source: Pointer, pitch: int, channel_pitch: int, run: _Rows) -> None:
-        """Writes whole vectors, so each row overwrites the start of the next."""
-        lanes = lanes_of(source)
-        for channel in range(run.channels):
-            target, row = staged + channel * channel_pitch, source + channel * run.channel_stride
-            for _ in range(run.rows):
-                index = 0
-                while index < pitch:
-                    col = run.first + index * stride
-                    value = _load_padded(row, col, run.width)
-                    if stride == 2:
-                        value = even_lanes(value, _load_padded(row, col + lanes, run.width))
-                    store(target, index, value)
-                    index += lanes
-                target, row = target + pitch, row + run.row_stride
-
-    return copy_rows
-
-
-_copy_rows, _copy_even_columns = _make_copy_rows(1), _make_copy_rows(2)
-
-
 @out_of_line
-def _copy_columns(staged: Pointer, source: Pointer, staging: Staging, run: _Rows) -> None:
-    """What whole vectors leave to do: the padding that is not zero, or everything at a larger stride."""
+def _copy_columns(target: Pointer, source: Pointer, staging: Staging, run: _Rows, padding_only: bool) -> None:
+    """One channel, an element at a time."""
     index, stride = 0, staging.col_stride
     while index < staging.pitch:
         col = run.first + index * stride
-        shown, count = _source_index(col, run.width, staging.padding_mode), 1
-        if shown == col >= 0:
+        shown, count, is_inside = _source_index(col, run.width, staging.padding_mode), 1, 0 <= col < run.width
+        if is_inside:
             count = min(divide(run.width - col + stride - 1, stride)[0], staging.pitch - index)
-        for channel in range(run.channels if stride > 2 or not 0 <= col < run.width else 0):
-            for row in range(run.rows):
-                target = staged + (channel * staging.channel_pitch + row * staging.pitch + index)
-                start = source + (channel * run.channel_stride + row * run.row_stride + shown)
-                for step in range(count):
-                    target[step] = start[step * stride] if shown >= 0 else 0
+        for row in range(0 if is_inside and padding_only else run.rows):
+            start, end = source + (row * run.row_stride + shown), target + (row * staging.pitch + index)
+            for step in range(count):
+                end[step] = start[step * stride] if shown >= 0 else 0
         index += count
 
 
 @inline
-def _stage_rows(staged: Pointer, source: Pointer, staging: Staging, run: _Rows) -> None:
-    if staging.col_stride == 1 or run.width == 0:
-        _copy_rows(staged, source, staging.pitch, staging.channel_pitch, run)
-    elif staging.col_stride == 2:
-        _copy_even_columns(staged, source, staging.pitch, staging.channel_pitch, run)
-    if run.width and (staging.col_stride > 2 or staging.padding_mode != ZEROS):
-        _copy_columns(staged, source, staging, run)
+def _load_every_second(data: Pointer, index: int) -> Vector:
+    return even_lanes(load(data, index), load(data, index + lanes_of(data)))
+
+
+@inline
+def _load_every_fourth(data: Pointer, index: int) -> Vector:
+    return even_lanes(_load_every_second(data, index), _load_every_second(data, index + 2 * lanes_of(data)))
+
+
+@inline
+def _copy_vectors(
+    target: Pointer, source: Pointer, pitch: int, run: _Rows, load_strided: Helper, stride: int
+) -> None:
+    """One channel. It reads on past the ends of each row, and overwrites the start of the next."""
+    low, high = -(run.first // stride), -((run.first - run.width) // stride)
+    source, end = source + run.first, address_of(target + run.rows * pitch)
+    while address_of(target) != end:
+        index = 0
+        while True:
+            value = load_strided(source, index * stride)
+            store(target, index, select(lanes_within(index - low, high - low, source), value, 0))
+            index += lanes_of(source)
+            if index >= pitch:
+                break
+        target, source = target + pitch, source + run.row_stride
+
+
+@out_of_line
+def _stage_rows(staged: Pointer, data: Pointer, staging: Staging, run: _Rows) -> None:
+    pitch, stride = staging.pitch, staging.col_stride
+    # Masked loads are slow, so vectors read freely, except where that would leave the array.
+    last = staging.source_size - (run.rows - 1) * run.row_stride - (pitch + lanes_of(data)) * stride
+    for channel in range(run.channels):
+        target, start = staged + channel * staging.channel_pitch, run.start + channel * run.channel_stride
+        by_vectors = stride in VECTOR_STRIDES and 0 <= start + run.first <= last
+        if by_vectors and stride == 1:
+            _copy_vectors(target, data + start, pitch, run, load, 1)
+        elif by_vectors and stride == 2:
+            _copy_vectors(target, data + start, pitch, run, _load_every_second, 2)
+        elif by_vectors:
+            _copy_vectors(target, data + start, pitch, run, _load_every_fourth, 4)
+        if not by_vectors or staging.padding_mode != ZEROS:
+            _copy_columns(target, data + start, staging, run, by_vectors)
+
+
+@inline
+def clear_runs(start: Pointer, runs: int, pitch: int, count: int) -> None:
+    """Zeroes whole vectors."""
+    for run in range(runs):
+        index = 0
+        while index < count:
+            store(start, run * pitch + index, splat(0, load(start, 0)))
+            index += lanes_of(start)
 
 
 @out_of_line
@@ -135,24 +149,26 @@ def _stage(
     channels: int,
 ) -> None:
     origins, rows, step = as_table(staging.origins), block.rows + staging.row_halo, staging.row_stride
+    _, _, height, width = images
     for image in range(block.images):
-        source = data + element(images, block.image + image, channel, 0, 0)
         for plane in range(staging.planes):
             target, row = staged + (plane * staging.plane_pitch + image * staging.image_pitch), 0
             first = block.col * staging.col_stride + origins[2 * plane + 1]
             while row < rows:
                 padded = (block.row + row) * step + origins[2 * plane]
-                shown, count = _source_index(padded, images.height, staging.padding_mode), 1
+                shown, count = _source_index(padded, height, staging.padding_mode), 1
                 if shown == padded >= 0:
-                    count = min(divide(images.height - shown + step - 1, step)[0], rows - row)
-                width = images.width if shown >= 0 else 0
-                run = _Rows(channels, images.height * images.width, count, step * width, first, width)
-                _stage_rows(target + row * staging.pitch, source + shown * width, staging, run)
-                row += count
+                    count = min(divide(height - shown + step - 1, step)[0], rows - row)
+                if shown < 0:
+                    clear_runs(target, channels, staging.channel_pitch, staging.pitch)
+                else:
+                    start = element(images, block.image + image, channel, shown, 0)
+                    run = _Rows(start, channels, height * width, count, step * width, first, width)
+                    _stage_rows(target, data, staging, run)
+                target, row = target + count * staging.pitch, row + count
     # Stale memory in the slack could hold subnormal numbers, which are slow.
     slack = staged + ((block.images - 1) * staging.image_pitch + rows * staging.pitch)
-    for plane in range(channels * staging.planes):
-        store(slack, plane * staging.plane_pitch, splat(0, load(slack, 0)))
+    clear_runs(slack, channels * staging.planes, staging.plane_pitch, 1)
 
 
 @inline

@@ -18,6 +18,7 @@ from gpuconv_kernels.spec import Buffer, Table
 LINE_BYTES = 64
 SCRATCH_START = 64  # the bytes before it are the runtime's header
 QUEUE_HEADER = QUEUE_LANES = 8
+VECTOR_STRIDES = (1, 2, 4)  # columns at any other stride are staged one by one
 
 
 class Images(NamedTuple):
@@ -54,6 +55,7 @@ class Block(NamedTuple):
 class Staging(NamedTuple):
     origins: Table  # int32 pairs: for each plane, the input row and column that output (0, 0) sees
     planes: int  # 0 if the input is read where it lies; the pitches are then its own
+    source_size: int
     row_stride: int
     col_stride: int
     padding_mode: int
