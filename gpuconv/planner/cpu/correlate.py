@@ -194,7 +194,7 @@ class _Part:
                 self.result, task.bias, task.residual, problem.activation, *phase_counts, slots, sums_pitch
             ),
             layout.blocking,
-            layout.staging(self.source, problem.padding_mode),
+            layout.staging(self.source, problem.padding_mode, self.target),
             *lines,
             steps=b"".join(self._steps(layout, *self.phases[index]) for index in np.flatnonzero(is_busy)),
             phase_taps=table(self.phase_taps[is_busy]),

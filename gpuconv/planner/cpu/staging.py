@@ -10,6 +10,7 @@ import numpy as np
 from gpuconv.planner.cpu import lookahead
 from gpuconv.planner.cpu.memory import odd_vectors, table
 from gpuconv.planner.plan import ceil_div, round_up
+from gpuconv.planner.targets import CpuTarget
 from gpuconv.problem import SIZE_LIMIT, Conv
 from gpuconv_kernels.cpu.specs.staging import VECTOR_STRIDES, Blocking, Images, Lookahead, Staging
 from gpuconv_kernels.formats import Format
@@ -121,11 +122,13 @@ class Layout:
         )
         return np.add.outer(rows, cols).ravel()
 
-    def staging(self, source: Images, padding_mode: int) -> Staging:
+    def staging(self, source: Images, padding_mode: int, target: CpuTarget) -> Staging:
+        l1_vectors = target.l1_bytes // target.vector_bytes
         origins = table(list(itertools.product(self.rows.origins, self.cols.origins)))
         size, strides = self.blocking.N * math.prod(source[1:]), (self.rows.stride, self.cols.stride)
+        batch = max(1, l1_vectors // 3 * self.lanes // (self.image_pitch * max(1, self.planes)))
         pitches = self.pitch, self.image_pitch, self.plane_pitch, self.channel_pitch
-        return Staging(origins, self.planes, size, *strides, padding_mode, self.rows.halo, *pitches)
+        return Staging(origins, self.planes, batch, size, *strides, padding_mode, self.rows.halo, *pitches)
 
     def input_lines(self, source: Images, format: Format, channels: int, turns: int) -> Lookahead:
         """The lines that staging a block reads."""

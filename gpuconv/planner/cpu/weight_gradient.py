@@ -141,10 +141,10 @@ class _Order:
         overflows = self.steps * row_bytes > target.l1_bytes * 0.6
         if kernel.pixel_lanes:
             stage_dy = columns * filled * ((2 + 2 * overflows) * self.steps + 3 * self.runs)
-            slowdown = 1.06 + 0.1 * overflows + 0.1 * layout.planes / layer.taps
+            slowdown = 1.15 + 0.1 * overflows + 0.15 * layout.planes / layer.taps
         else:
             stage_dy = (5 + 2 * overflows) * columns * filled * self.runs * round_up(self.run, kernel.lanes)
-            slowdown = {1: 1.9, 2: 1.08, 4: 1.04}.get(columns, 1)  # narrow tiles wait for their loads
+            slowdown = {1: 1.7, 2: 1.08, 4: 1.04}.get(columns, 1)  # narrow tiles wait for their loads
         tile = kernel.rows * columns / FMAS_PER_CYCLE * slowdown * steps + 60 * panels
         write = columns * layer.C * layer.taps * 8
         k_sizes = [
@@ -204,7 +204,7 @@ class _Order:
             sums.dbias,
             sums.pitch,
             layout.blocking,
-            layout.staging(layer.x, problem.padding_mode),
+            layout.staging(layer.x, problem.padding_mode, layer.target),
             *lines,
             terms=table(np.add.outer(np.arange(c_share) * layout.channel_pitch, layout.offsets(rows, cols))),
             kinds=self.kinds,

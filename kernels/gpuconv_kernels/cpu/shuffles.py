@@ -92,3 +92,20 @@ def skew(typing: Any, earlier: Any, later: Any) -> Any:
         return context.make_tuple(builder, later, delayed)
 
     return later(later, later), emit
+
+
+@intrinsic
+def sum_each(typing: Any, square: Any) -> Any:
+    """The vector of the sums of a square's rows, each added by neighbouring pairs."""
+    lanes = square.dtype.lanes
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        rows = list(cgutils.unpack_tuple(builder, values[0]))
+        while len(rows) > 1:
+            rows = [
+                builder.fadd(*(emit_shuffle(builder, *pair, range(i, 2 * lanes, 2)) for i in (0, 1)))
+                for pair in zip(rows[::2], rows[1::2], strict=True)
+            ]
+        return rows[0]
+
+    return square.dtype(square), emit

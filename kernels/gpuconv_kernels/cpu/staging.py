@@ -184,7 +184,9 @@ def stage(
     """Makes a number of channels ready, from `channel` on, and returns where they are."""
     if staging.planes == 0:
         return point_at(address_of(data + corner(images, staging, block, channel)), staged)
-    _stage(staged, data, images, staging, block, channel, channels)
+    for done in range(0, channels, staging.batch):
+        count = min(staging.batch, channels - done)
+        _stage(staged + done * staging.channel_pitch, data, images, staging, block, channel + done, count)
     return staged
 
 

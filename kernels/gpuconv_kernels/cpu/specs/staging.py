@@ -55,6 +55,7 @@ class Block(NamedTuple):
 class Staging(NamedTuple):
     origins: Table  # int32 pairs: for each plane, the input row and column that output (0, 0) sees
     planes: int  # 0 if the input is read where it lies; the pitches are then its own
+    batch: int  # channels at a time, so that the later planes find them in the first-level cache
     source_size: int
     row_stride: int
     col_stride: int
