@@ -61,9 +61,9 @@ def _draw_panel(panel: Any, title: str, cases: list[Record], suites: list[str]) 
     panel.grid(axis="x", alpha=0.3)
     panel.set_axisbelow(True)
     panel.spines[["top", "right"]].set_visible(False)
-    panel.set_title(
-        f"{title}\n{summary.mean_of_suites(cases, summary.speedup):.2f}x over all suites", size=10
-    )
+    kinds = summary.grouped(cases, lambda each: "convolution" if each["op"] == "conv" else "pooling")
+    means = (f"{kind} {summary.mean_of_suites(group, summary.speedup):.2f}x" for kind, group in kinds.items())
+    panel.set_title(f"{title}\nmean of the suites: {', '.join(means)}", size=10)
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -23,6 +23,7 @@ def measure(case: Case, on_gpu: bool, peers: Sequence[str], effort: Effort, chec
         "errors": result.errors,
         "seconds": {name: timing.seconds for name, timing in timings},
         **({"eager_seconds": {name: timing.eager_seconds for name, timing in timings}} if on_gpu else {}),
+        "disturbed": [name for name, timing in timings if timing.disturbed],
         "multiply_adds": case.multiply_adds,
         "bytes": case.moved_bytes,
         **limits_of(case, on_gpu),

@@ -54,7 +54,8 @@ def progress_line(record: Record) -> str:
         return f"{label(record)} error {record['errors'][OURS]:.1e}  {record['schedule']}"
     rivals = "".join(f"  {name} {speedup(record, name):5.2f}x" for name in record["seconds"] if name != OURS)
     time = duration(record["seconds"][OURS])
-    return f"{label(record)}{time:>8}{rivals} {share_of_limit(record):4.0%} of limit  {record['schedule']}"
+    ending = record["schedule"] + "  DISTURBED" * bool(record["disturbed"])
+    return f"{label(record)}{time:>8}{rivals} {share_of_limit(record):4.0%} of limit  {ending}"
 
 
 def markdown(records: Sequence[Record]) -> str:
@@ -96,13 +97,14 @@ def _merged(history: list[Record]) -> Record:
 
 def _limits(records: list[Record]) -> str:
     largest = max(records, key=lambda record: record["bytes"])
+    disturbed = sum(bool(record.get("disturbed")) for record in records)
     unchecked = sum(not record["errors"] for record in records)
     return (
         f"Speed-up over PyTorch on NCHW, in geometric means. Measured limits: "
         f"{2e-9 * largest['peak_multiply_adds']:,.0f} GFLOP/s, and "
         f"{1e-9 * largest['copy_bandwidth']:,.0f} GB/s copied at the largest size."
-        + f" {unchecked} results were not checked."
-        * bool(unchecked)
+        + f" {unchecked} results were not checked." * bool(unchecked)
+        + f" {disturbed} timings were disturbed by busy cores, and are unreliable." * bool(disturbed)
     )
 
 

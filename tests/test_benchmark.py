@@ -3,8 +3,10 @@
 import contextlib
 import importlib.util
 import math
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from unittest import mock
 
@@ -13,10 +15,11 @@ import pytest
 import torch
 
 import gpuconv
-from gpuconv.benchmarking import compare, gpu_timing
+from gpuconv.benchmarking import compare, cpu_timing, gpu_timing
 from gpuconv.benchmarking.call import Call
+from gpuconv.benchmarking.cores import workers_apart
 from gpuconv.benchmarking.cpu_timing import QUICK
-from gpuconv.benchmarking.report import OURS, PYTORCH, duration
+from gpuconv.benchmarking.report import OURS, PYTORCH, Timing, duration
 from tests.checks import normal
 
 X, W, BIAS = normal((2, 6, 9, 11)), normal((6, 6, 3, 3)), normal((6,))
@@ -232,6 +235,30 @@ def test_a_graph_holds_calls_on_more_memory_than_l2(monkeypatch):
     seconds = gpu_timing.replay_seconds(prepare, {"x": torch.from_numpy(X)}, 2 * X.nbytes, QUICK)
     assert math.isclose(seconds, 5e-6)
     assert len(set(np.ravel(captured))) == 2 * len(captured) >= 20
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs two cores on Linux"
+)
+def test_workers_are_kept_apart_only_for_a_while():
+    allowed = os.sched_getaffinity(0)
+    with ThreadPoolExecutor(1) as early, ThreadPoolExecutor(1) as late:
+        early.submit(int).result()
+        with workers_apart():
+            assert not os.sched_getaffinity(0) & early.submit(os.sched_getaffinity, 0).result()
+            late.submit(int).result()
+        assert [pool.submit(os.sched_getaffinity, 0).result() for pool in (early, late)] == [allowed] * 2
+    assert os.sched_getaffinity(0) == allowed
+
+
+def test_a_disturbed_library_gets_more_rounds_and_is_marked(monkeypatch):
+    rounds = {
+        "calm": [Timing(3), Timing(2)],
+        "busy": [Timing(seconds, disturbed=True) for seconds in (9, 8, 7, 8)],
+    }
+    monkeypatch.setattr(cpu_timing, "_round", lambda run, _: rounds[run()].pop(0))
+    best = cpu_timing.timings_in_turns({"calm": lambda: "calm", "busy": lambda: "busy"}, QUICK)
+    assert best == {"calm": Timing(2), "busy": Timing(7, disturbed=True)}
 
 
 def test_durations_have_three_digits():

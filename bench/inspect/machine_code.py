@@ -61,10 +61,11 @@ def nvdisasm() -> str:
     )
 
 
-def parse(listing: str) -> list[Instruction]:
+def parse(listing: str, entry: str) -> list[Instruction]:
+    """From the kernel's entry on: routines that it calls may come before."""
     labels: dict[str, int] = {}
     lines: list[tuple[str, str, str]] = []
-    for label, guard, opcode, operands in _LINE.findall(listing):
+    for label, guard, opcode, operands in _LINE.findall(listing, listing.index(f"\n{entry}:")):
         if label:
             labels[label] = len(lines)
         else:

@@ -42,7 +42,7 @@ class Resources(NamedTuple):
 @functools.cache
 def resources(kernel: CudaKernel, arch: int) -> Resources:
     binary = assemble(kernel, arch)
-    code = parse(disassemble(binary.cubin))
+    code = parse(disassemble(binary.cubin), binary.entry)
     loop = main_loop(code)
     return Resources(
         registers=binary.registers,

@@ -8,17 +8,18 @@ from typing import Any
 
 import torch
 
-import gpuconv
 from gpuconv.arrays.locate import adopt
 from gpuconv.arrays.torch_tensors import torch_place
 from gpuconv.benchmarking import torch_conv, torch_pool
 from gpuconv.benchmarking.torch_shapes import Run
+from gpuconv.explanation import explain
 from gpuconv.signals import lift
 
 Arguments = dict[str, Any]
 
 _ARRAYS = ("x", "w", "bias", "residual", "dy", "y", "indices", "out")
 _IMAGES = ("x", "residual", "dy", "y", "indices", "input_shape")
+_MODULES = ("gpuconv.conv", "gpuconv.conv_transpose", "gpuconv.pool", "gpuconv.signals")
 _COUNTERPARTS = torch_conv.COUNTERPARTS | torch_pool.COUNTERPARTS
 
 
@@ -26,13 +27,13 @@ class Call:
     def __init__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         self.function, self.name = function, getattr(function, "__name__", repr(function))
         name_in_2d = self.name.replace("1d", "2d")
-        if name_in_2d not in _COUNTERPARTS or getattr(gpuconv, self.name, None) is not function:
+        if name_in_2d not in _COUNTERPARTS or getattr(function, "__module__", None) not in _MODULES:
             raise TypeError(
                 f"function is {function!r}; it must be a convolution or pooling function of gpuconv, "
                 "followed by its arguments, as in benchmark(gpuconv.conv2d, x, w, padding=1)"
             )
         self._counterpart = _COUNTERPARTS[name_in_2d]
-        self.explanation = gpuconv.explain(function, *args, **kwargs)  # also validates the arguments
+        self.explanation = explain(function, *args, **kwargs)  # also validates the arguments
 
         bound = inspect.signature(function).bind(*args, **kwargs)
         self.arguments: Arguments = dict(bound.arguments)

@@ -122,7 +122,7 @@ def _time_on_cpu(
 ) -> tuple[dict[str, Timing], str]:
     runs = {OURS: call.with_gpuconv(call.arrays)}
     runs |= {name: prepare(tensors) for name, (prepare, tensors) in rivals.items()}
-    timings = {name: Timing(seconds) for name, seconds in cpu_timing.time_in_turns(runs, effort).items()}
+    timings = cpu_timing.timings_in_turns(runs, effort)
     return timings, cpu_timing.METHOD + "; freed memory is reused" * cpu_timing.RECYCLES_MEMORY
 
 

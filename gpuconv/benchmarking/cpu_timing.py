@@ -9,11 +9,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-METHOD = "best median of alternating rounds; each starts once all threads sleep"
+from gpuconv.benchmarking.cores import seconds_queued, wait_for_idle_threads, workers_apart
+from gpuconv.benchmarking.report import Timing
+
+METHOD = "best median of alternating rounds, each begun once all threads sleep"
 RECYCLES_MEMORY = platform.libc_ver()[0] == "glibc"
 
-NAP_SECONDS = 0.01  # at least one scheduler tick, at which other threads' time is counted
-MOST_NAPS = 50
+MOST_QUEUED = 0.2  # of a round; beyond it, the round is disturbed
 FEWEST_CALLS = 3
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # of malloc.h
 
@@ -28,13 +30,22 @@ THOROUGH, QUICK = Effort(5, 0.03), Effort(2, 0.005)
 
 def time_in_turns(runs: Mapping[str, Callable[[], object]], effort: Effort) -> dict[str, float]:
     """The seconds of one call of each."""
-    medians: dict[str, list[float]] = {name: [] for name in runs}
+    return {name: timing.seconds for name, timing in timings_in_turns(runs, effort).items()}
+
+
+def timings_in_turns(runs: Mapping[str, Callable[[], object]], effort: Effort) -> dict[str, Timing]:
+    """A library whose rounds were all disturbed gets up to as many again."""
+    best: dict[str, Timing] = {}
     with recycled_memory():
-        for _ in range(effort.rounds):
+        for run in runs.values():
+            run()  # starts the library's threads, which inherit the caller's cores
+        for turn in range(2 * effort.rounds):
             for name, run in runs.items():
-                _wait_for_idle_threads()
-                medians[name].append(_median_seconds(run, effort.round_seconds))
-    return {name: min(seconds) for name, seconds in medians.items()}
+                if turn < effort.rounds or best[name].disturbed:
+                    timing = _round(run, effort.round_seconds)
+                    seconds, _, disturbed = best.get(name, timing)
+                    best[name] = Timing(min(seconds, timing.seconds), None, disturbed and timing.disturbed)
+    return best
 
 
 @contextlib.contextmanager
@@ -58,19 +69,15 @@ def recycled_memory() -> Iterator[None]:
         mallopt(_TRIM_THRESHOLD, 64 << 20)
 
 
-def _wait_for_idle_threads() -> None:
-    """A library's workers spin for a while after its last call, on the cores that the next one needs."""
-    for _ in range(MOST_NAPS):
-        used = time.process_time()
-        time.sleep(NAP_SECONDS)
-        if time.process_time() - used < NAP_SECONDS / 5:
-            return
-
-
-def _median_seconds(run: Callable[[], object], budget: float) -> float:
-    run()  # wakes the library's threads and fills the caches
-    marks = [time.perf_counter()]
+def _round(run: Callable[[], object], budget: float) -> Timing:
+    wait_for_idle_threads()
+    with workers_apart():
+        run()  # wakes the library's threads and fills the caches
+    queued, marks = seconds_queued(), [time.perf_counter()]
     while len(marks) <= FEWEST_CALLS or marks[-1] - marks[0] < budget:
         run()
         marks.append(time.perf_counter())
-    return statistics.median(end - start for start, end in itertools.pairwise(marks))
+    disturbed = seconds_queued() - queued > MOST_QUEUED * (marks[-1] - marks[0])
+    return Timing(
+        statistics.median(end - start for start, end in itertools.pairwise(marks)), disturbed=disturbed
+    )

@@ -17,6 +17,7 @@ class CheckFailed(RuntimeError):
 class Timing(NamedTuple):
     seconds: float  # of one call; on a GPU by graph replay, without the host's share
     eager_seconds: float | None = None  # on a GPU: of one call among many made from Python
+    disturbed: bool = False  # on a CPU: its threads waited for cores, so the time may be far too long
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,10 +37,11 @@ class Benchmark:
 
     def __repr__(self) -> str:
         lines = [f"{self.title} on {self.explanation.steps[0].device}"]
-        for name, (seconds, eager_seconds) in self.timings.items():
+        for name, (seconds, eager_seconds, disturbed) in self.timings.items():
             eager = f"   eager {duration(eager_seconds):>9}" if eager_seconds else ""
             error = f"   error {self.errors[name]:.1e}" if name in self.errors else ""
-            lines.append(f"  {name:<9}{duration(seconds):>9}{eager}{error}")
+            doubt = "   UNRELIABLE: its threads waited for busy cores" * disturbed
+            lines.append(f"  {name:<9}{duration(seconds):>9}{eager}{error}{doubt}")
         lines.append(f"  speed    {self.speedup:.2f}x PyTorch's")
         lines += [f"  schedule {step.plan.schedule}: {step.plan.reason}" for step in self.explanation.steps]
         lines.append(f"  method   {self.method}")
