@@ -12,7 +12,7 @@ from gpuconv.arrays.dtypes import DTYPES, FORMAT_OF_DTYPE
 from gpuconv.arrays.place import GPU_ALIGNMENT, Array, Place, Shape
 from gpuconv.planner.targets import EMULATED
 from gpuconv.runtime.cpu.device import CpuDevice, host_target
-from gpuconv.runtime.cpu.threads import get_num_threads
+from gpuconv.runtime.cpu.threads import MAX_THREADS, get_num_threads
 from gpuconv.runtime.device import Device
 from gpuconv_kernels.formats import Format
 
@@ -40,8 +40,8 @@ def emulate(arch: str = "sm_90") -> Iterator[None]:
         emulator.reset(token)
 
 
-def host_device() -> Device:
-    return emulator.get() or _cpu(get_num_threads())
+def host_device(most_threads: int = MAX_THREADS) -> Device:
+    return emulator.get() or _cpu(min(get_num_threads(), most_threads))
 
 
 @functools.cache

@@ -55,6 +55,9 @@ class Place(ABC):
     def stream(self) -> int:
         return 0
 
+    def team(self) -> int:
+        return 0
+
     def allocate(self, nbytes: int) -> tuple[Array, int]:
         memory = self.empty((nbytes + WORKSPACE_ALIGNMENT,), UINT8)
         address = self.address(memory)

@@ -1,6 +1,8 @@
 """PyTorch tensors. Imported only once the user has handed one over."""
 
+import ctypes
 import functools
+import os
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,21 @@ from gpuconv_kernels.formats import FLOATS, FORMATS, Format
 
 TORCH_DTYPES = {format: getattr(torch, format.name) for format in FORMATS}
 
+# The search goes through the libraries that PyTorch is linked to, so it finds the OpenMP that PyTorch uses.
+_team = (
+    ctypes.cast(getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None), ctypes.c_void_p).value or 0
+)
+
+
+def _forget_team() -> None:
+    """GNU OpenMP would wait for ever for the parent's threads."""
+    global _team
+    _team = 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_team)
+
 
 class TorchPlace(Place):
     formats = {dtype: format for format, dtype in TORCH_DTYPES.items()}  # noqa: RUF012
@@ -26,7 +43,7 @@ class TorchPlace(Place):
 
     def device(self) -> Device:
         if not self.on_gpu:
-            return host_device()
+            return host_device(torch.get_num_threads())
         from gpuconv.runtime.cuda.gpu import gpu_device
 
         return gpu_device(self.where.index)
@@ -51,6 +68,9 @@ class TorchPlace(Place):
 
     def stream(self) -> int:
         return torch.cuda.current_stream(self.where).cuda_stream if self.on_gpu else 0
+
+    def team(self) -> int:
+        return _team
 
     # These two go through bytes, because PyTorch does not know NumPy's bfloat16.
     def from_numpy(self, array: np.ndarray) -> Array:

@@ -24,6 +24,9 @@ class Host(Protocol):
     def stream(self) -> int:
         """The handle of the current CUDA stream."""
 
+    def team(self) -> int:
+        """The address of the GOMP_parallel through which the library runs its own CPU threads, or 0."""
+
 
 # Takes the addresses of the problem's inputs and then its outputs.
 Program = Callable[[Sequence[int], Host], None]

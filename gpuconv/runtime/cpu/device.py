@@ -98,7 +98,8 @@ class _CpuProgram:
         self.arena_bytes = self.workspace_offset + workspace_bytes - self.borrowed_bytes
 
     def run(self, addresses: Sequence[int], host: Host) -> None:
-        if CREW.size < self.threads:
+        team = self.threads > 1 and host.team()
+        if not team and CREW.size < self.threads:
             CREW.grow(self.threads)
         try:
             arena = _idle_arenas.pop()
@@ -115,6 +116,9 @@ class _CpuProgram:
         memory[: len(self.job)] = self.job
         for position, slot, offset in self.patches:
             _write_address(memory, position, addresses[slot] + offset)
+        if team:
+            _write_address(memory, 8 * layout.TEAM, team)
+            _write_address(memory, 8 * layout.JOIN, _join())
         self.lead(CREW.address, arena.address)
         _idle_arenas.append(arena)
 
@@ -123,6 +127,11 @@ class _CpuProgram:
 def _lead() -> Callable[[int, int], None]:
     """As a Python API function, so that ctypes keeps the GIL and raises what a signal handler raised."""
     return ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(entry_address(layout.Lead()))
+
+
+@functools.cache
+def _join() -> int:
+    return entry_address(layout.Join())
 
 
 def _write_row(job: bytearray, row: int, words: dict[int, int]) -> None:

@@ -72,3 +72,15 @@ def call_entry(typing: Any, entry: Any, arguments: Any, item: Any, scratch: Any)
         builder.call(builder.inttoptr(args[0], kernel.as_pointer()), args[1:])
 
     return types.none(*[types.int64] * 4), generate
+
+
+@intrinsic
+def call_on_team(typing: Any, gomp_parallel: Any, entry: Any, arguments: Any) -> Any:
+    """Calls `entry(arguments)` on the whole team: asking for fewer threads would end the others."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: list) -> None:
+        default = ir.IntType(32)(0)  # for the number of threads, and for the flags
+        parallel = ir.FunctionType(ir.VoidType(), [_WORD, _WORD, default.type, default.type])
+        builder.call(builder.inttoptr(args[0], parallel.as_pointer()), [*args[1:], default, default])
+
+    return types.none(*[types.int64] * 3), generate

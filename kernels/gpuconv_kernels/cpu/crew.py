@@ -2,6 +2,9 @@
 
 The caller offers its job to idle workers and starts at once. At the end it withdraws the offers that
 nobody took, and waits only for the workers that did. Sleeping uses CPython's own portable locks.
+
+A library with an OpenMP team lends that instead. Its threads spin for milliseconds after each of the
+library's operations, on the very cores that the workers would need.
 """
 
 import sys
@@ -9,10 +12,19 @@ from collections.abc import Callable
 
 from numba import types
 
-from gpuconv_kernels.cpu.atomics import call_entry, clear, compare_exchange, exchange, fetch_add, pause, read
+from gpuconv_kernels.cpu.atomics import (
+    call_entry,
+    call_on_team,
+    clear,
+    compare_exchange,
+    exchange,
+    fetch_add,
+    pause,
+    read,
+)
 from gpuconv_kernels.cpu.helpers import inline
 from gpuconv_kernels.cpu.specs import crew as layout
-from gpuconv_kernels.cpu.specs.crew import ROW_BYTES, Lead, Seat, Serve
+from gpuconv_kernels.cpu.specs.crew import ROW_BYTES, Invitation, Join, Lead, Seat, Serve
 
 SPINS = 2048  # pauses before a thread sleeps: 30 to 100 microseconds, which spans the gap between layers
 NAP_MICROSECONDS = 20
@@ -25,6 +37,7 @@ _release = types.ExternalFunction("PyThread_release_lock", types.void(_word))
 _release_gil = types.ExternalFunction("PyEval_SaveThread", _word())
 _take_gil = types.ExternalFunction("PyEval_RestoreThread", types.void(_word))
 _run_signal_handlers = types.ExternalFunction("PyErr_CheckSignals", _int())
+_this_thread = types.ExternalFunction("PyThread_get_thread_ident", _word())
 _get_core = types.ExternalFunction("sched_getcpu", _int())
 _get_affinity = types.ExternalFunction("sched_getaffinity", _int(_int, _word, _word))
 _set_affinity = types.ExternalFunction("sched_setaffinity", _int(_int, _word, _word))
@@ -59,15 +72,17 @@ def _back_off(crew: int, spins: int) -> int:
 
 
 @inline
-def _work(seat: Seat, job: int, interpreter: int) -> None:
-    """Does one thread's share of a job. Only the caller has an `interpreter` state, to poll for signals."""
-    threads = read(job, layout.THREADS)
+def _wake_others(seat: Seat, threads: int) -> None:
     for number in range(2 * seat.number + 1, min(2 * seat.number + 3, threads)):  # waking spreads as a tree
         other = seat.crew + number * ROW_BYTES
         if exchange(other, layout.ASLEEP, 0):
             _release(read(other, layout.ALARM))
 
-    scratch = _scratch(seat, job)
+
+@inline
+def _work(seat: Seat, job: int, interpreter: int) -> None:
+    """Does one thread's share of a job. Only the caller has an `interpreter` state, to poll for signals."""
+    threads, scratch = read(job, layout.THREADS), _scratch(seat, job)
     for index in range(read(job, layout.LAUNCHES)):
         launch = job + (index + 1) * ROW_BYTES
         entry, arguments = read(launch, layout.ENTRY), job + read(launch, layout.ARGUMENTS)
@@ -100,20 +115,47 @@ def _work(seat: Seat, job: int, interpreter: int) -> None:
             spins = _back_off(seat.crew, spins)
 
 
+@inline
+def _run_on_crew(seat: Seat, job: int, interpreter: int) -> None:
+    workers = range(seat.crew + ROW_BYTES, seat.crew + read(job, layout.THREADS) * ROW_BYTES, ROW_BYTES)
+    for worker in workers:
+        compare_exchange(worker, layout.MAILBOX, 0, job)  # fails if it serves another caller
+    _wake_others(seat, read(job, layout.THREADS))
+    _work(seat, job, interpreter)
+    for worker in workers:
+        spins = 0
+        while compare_exchange(worker, layout.MAILBOX, job, 0) == job + layout.TAKEN:
+            spins = _back_off(seat.crew, spins)
+
+
+@inline
+def _run_on_team(seat: Seat, job: int, interpreter: int) -> None:
+    invitation, words = job + 8 * layout.INVITATION, (job, seat.crew, _this_thread(), interpreter)
+    for index in range(len(words)):
+        exchange(invitation, index, words[index])
+    call_on_team(read(job, layout.TEAM), read(job, layout.JOIN), invitation)
+
+
 def lead(config: Lead) -> Callable:
     def body(seat: Seat, job: int, unused: int) -> None:
         interpreter = _release_gil()
         if _HAS_AFFINITY:
             exchange(job, layout.LEAD_CORE, _get_core())
-        workers = range(seat.crew + ROW_BYTES, seat.crew + read(job, layout.THREADS) * ROW_BYTES, ROW_BYTES)
-        for worker in workers:
-            compare_exchange(worker, layout.MAILBOX, 0, job)  # fails if it serves another caller
-        _work(seat, job, interpreter)
-        for worker in workers:
-            spins = 0
-            while compare_exchange(worker, layout.MAILBOX, job, 0) == job + layout.TAKEN:
-                spins = _back_off(seat.crew, spins)
+        if read(job, layout.TEAM):
+            _run_on_team(seat, job, interpreter)
+        else:
+            _run_on_crew(seat, job, interpreter)
         _take_gil(interpreter)
+
+    return body
+
+
+def join(config: Join) -> Callable:
+    def body(invitation: Invitation, unused: int, unused_too: int) -> None:
+        job, is_caller = invitation.job, _this_thread() == invitation.caller
+        seat = Seat(0 if is_caller else 1 + fetch_add(job, layout.JOINED, 1), invitation.crew, 0)
+        if seat.number < read(job, layout.THREADS):
+            _work(seat, job, invitation.interpreter if is_caller else 0)
 
     return body
 
@@ -126,6 +168,7 @@ def serve(config: Serve) -> Callable:
             if job and compare_exchange(own, layout.MAILBOX, job, job + layout.TAKEN) == job:
                 if _HAS_AFFINITY:
                     _leave_core(read(job, layout.LEAD_CORE), _scratch(seat, job))
+                _wake_others(seat, read(job, layout.THREADS))
                 _work(seat, job, 0)
                 exchange(own, layout.MAILBOX, 0)
                 spins = 0

@@ -13,9 +13,9 @@ ROW_WORDS = 16  # two cache lines, as CPUs fetch them in pairs
 ROW_BYTES = 8 * ROW_WORDS
 SCRATCH_HEADER_WORDS = 8  # zero when a thread starts on a launch
 
-LAUNCHES, THREADS, SCRATCH, SCRATCH_STRIDE, CANCELLED, LEAD_CORE = range(
-    6
-)  # the header; SCRATCH is an offset
+# The header, in which SCRATCH is an offset. TEAM is 0, or the GOMP_parallel that is to call JOIN.
+LAUNCHES, THREADS, SCRATCH, SCRATCH_STRIDE, CANCELLED, LEAD_CORE, TEAM, JOIN = range(8)
+JOINED, INVITATION = 8, 9  # a count of the team's threads, and the words of an Invitation
 ENTRY, ARGUMENTS, ITEMS, ITEMS_PER_POLL = range(4)  # a launch; ARGUMENTS is an offset
 CLAIMED, FINISHED = 8, 9  # its counters
 
@@ -29,6 +29,13 @@ class Seat(NamedTuple):
 ALARM = Seat._fields.index("alarm")
 MAILBOX, ASLEEP = 8, 9  # the mailbox holds 0, the address of a job on offer, or that plus TAKEN
 TAKEN = 1
+
+
+class Invitation(NamedTuple):
+    job: int
+    crew: int
+    caller: int  # the identity of its thread
+    interpreter: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,3 +52,11 @@ class Serve(CpuKernel):
 
     body = "gpuconv_kernels.cpu.crew:serve"
     Args = Seat
+
+
+@dataclasses.dataclass(frozen=True)
+class Join(CpuKernel):
+    """The share of a job that one thread of an OpenMP team does."""
+
+    body = "gpuconv_kernels.cpu.crew:join"
+    Args = Invitation
