@@ -30,7 +30,7 @@ def lift(name: str, value: Any) -> Any:
         _expect_signal(name, tuple(value))
         return *value[:-1], 1, value[-1]
     if name in _ARRAYS:
-        _, array = adopt(name, value)
+        array = value if hasattr(value, "requires_grad") else adopt(name, value)[1]  # it may be tracked
         _expect_signal(name, tuple(array.shape))
         return array[..., None, :]
     return value
@@ -43,10 +43,10 @@ def _expect_signal(name: str, shape: tuple[int, ...]) -> None:
 
 
 def _lower(array: Any) -> Any:
-    return array if array is None or array.ndim == 1 else array[..., 0, :]
+    return array if array is None or array.ndim == 1 else array.squeeze(-2)
 
 
-def _one_dimensional(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def one_dimensional(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     signature = inspect.signature(function)
     names = tuple(signature.parameters)
     title = function.__name__.replace("2d", "1d")
@@ -75,13 +75,13 @@ def _one_dimensional(function: Callable[Parameters, Result]) -> Callable[Paramet
     return operation
 
 
-conv1d = _one_dimensional(conv.conv2d)
-conv1d_grad_input = _one_dimensional(conv.conv2d_grad_input)
-conv1d_grad_weight = _one_dimensional(conv.conv2d_grad_weight)
-conv1d_backward = _one_dimensional(conv.conv2d_backward)
-conv_transpose1d = _one_dimensional(conv_transpose.conv_transpose2d)
-conv_transpose1d_backward = _one_dimensional(conv_transpose.conv_transpose2d_backward)
-max_pool1d = _one_dimensional(pool.max_pool2d)
-max_pool1d_backward = _one_dimensional(pool.max_pool2d_backward)
-avg_pool1d = _one_dimensional(pool.avg_pool2d)
-avg_pool1d_backward = _one_dimensional(pool.avg_pool2d_backward)
+conv1d = one_dimensional(conv.conv2d)
+conv1d_grad_input = one_dimensional(conv.conv2d_grad_input)
+conv1d_grad_weight = one_dimensional(conv.conv2d_grad_weight)
+conv1d_backward = one_dimensional(conv.conv2d_backward)
+conv_transpose1d = one_dimensional(conv_transpose.conv_transpose2d)
+conv_transpose1d_backward = one_dimensional(conv_transpose.conv_transpose2d_backward)
+max_pool1d = one_dimensional(pool.max_pool2d)
+max_pool1d_backward = one_dimensional(pool.max_pool2d_backward)
+avg_pool1d = one_dimensional(pool.avg_pool2d)
+avg_pool1d_backward = one_dimensional(pool.avg_pool2d_backward)

@@ -31,6 +31,8 @@ def remembered(describe: Callable[..., Description]) -> Callable[..., Descriptio
 
 def whole(name: str, value: Any, least: int, shown: Any = None) -> int:
     """`value` as an int. `shown` is the whole argument, if `value` is a part of it."""
+    if type(value) is int and least <= value < SIZE_LIMIT:
+        return value
     shown = value if shown is None else shown
     try:
         number = operator.index(value)
@@ -72,7 +74,11 @@ def choice(name: str, value: Any, accepted: Sequence[str | None]) -> int:
 def shape_of(name: str, value: Any) -> Shape:
     if not is_sequence(value) or getattr(value, "ndim", 1) != 1:
         raise TypeError(f"{name} is of type {type(value).__name__}; it must be a shape: a tuple of ints")
-    return tuple(whole(f"the shape of {name}", size, 0, tuple(value)) for size in value)
+    # A size that torch.compile keeps symbolic would be fixed by turning it into an int.
+    return tuple(
+        size if type(size).__name__ == "SymInt" else whole(f"the shape of {name}", size, 0, tuple(value))
+        for size in value
+    )
 
 
 def image_shape(name: str, value: Any) -> tuple[int, int, int, int]:

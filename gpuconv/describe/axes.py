@@ -87,13 +87,14 @@ def _requests(taps: tuple[int, int], stride: Any, padding: Padding, dilation: An
         taps,
         pair("stride", stride),
         pair("dilation", dilation),
-        _sides(padding),
+        padding_sides(padding),
         strict=True,
     )
     return [_Request(*part) for part in parts]
 
 
-def _sides(padding: Padding) -> list[tuple[int, int] | None]:
+def padding_sides(padding: Padding) -> list[tuple[int, int] | None]:
+    """(before, after) for the rows and for the columns; None for "same"."""
     if isinstance(padding, str):
         if padding not in ("valid", "same"):
             raise ValueError(f"padding is {padding!r}; it must be {PADDING_SPELLINGS}")

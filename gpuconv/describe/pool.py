@@ -89,6 +89,11 @@ def describe_adaptive_pool(format: Format, x_shape: Shape, output_size: Any) -> 
     return _call(Pool("avg" if even else "adaptive", False, format, N, C, rows, cols), x_shape)
 
 
+def pool_stride(stride: Any, taps: tuple[int, int]) -> Any:
+    """By default the windows touch. PyTorch's operators spell that default []."""
+    return taps if stride is None or (is_sequence(stride) and len(stride) == 0) else stride
+
+
 def _call(forward: Pool, x_shape: Shape) -> PoolCall:
     return PoolCall(forward, forward._replace(backward=True), x_shape, forward.y_shape[-len(x_shape) :])
 
@@ -103,8 +108,7 @@ def _pool_axes(
     strict: bool,
 ) -> tuple[Axis, Axis]:
     taps = pair("kernel_size", kernel_size)
-    if stride is None or (is_sequence(stride) and len(stride) == 0):  # PyTorch's operators spell it []
-        stride = taps
+    stride = pool_stride(stride, taps)
     axes = sliding_axes(
         "x", x_shape, taps, stride, padding, dilation, ceil_mode=bool(ceil_mode), strict=strict
     )

@@ -1,0 +1,163 @@
+"""Registers an operator with PyTorch's dispatcher, for every feature at once.
+
+`torch.library.custom_op` costs tens of microseconds a call, and its gradients do not work under
+`torch.func`. This does what PyTorch's own operators do instead: the autograd kernel records one level of
+differentiation and passes the call on, so transforms, modes and the compiler all see one operator.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+
+Tensor = Any
+Tensors = Sequence[Tensor | None]
+
+LIBRARY = torch.library.Library("gpuconv", "DEF")
+_BACKENDS = ("CPU", "CUDA")
+_BACKEND_KEYS = tuple(getattr(torch.DispatchKey, name) for name in _BACKENDS)
+_AFTER_AUTOGRAD = torch._C._after_autograd_keyset.remove(torch.DispatchKey.ADInplaceOrView)
+
+
+class Operator:
+    """The rules of one operator. Its `options` are the arguments after its tensors."""
+
+    schema: ClassVar[str]
+    autocasts: ClassVar[bool] = False
+
+    def __init__(self) -> None:
+        name = LIBRARY.define(self.schema, tags=(torch.Tag.pt2_compliant_tag,))
+        self.op = getattr(torch.ops.gpuconv, name).default
+        self.tensor_count = sum("Tensor" in str(argument.type) for argument in self.op._schema.arguments)
+        _register(self, name)
+
+    def run(self, *args: Any) -> Any:
+        raise NotImplementedError
+
+    def fake(self, *args: Any) -> Any:
+        """Results of the right shape and type, without values."""
+        raise NotImplementedError
+
+    def save(self, tensors: Tensors, options: tuple, result: Any) -> tuple[Tensors, Any]:
+        """The tensors that the two derivatives need, and whatever else they need."""
+        return tensors, options
+
+    def vjp(self, saved: Tensors, kept: Any, needs: Sequence[bool], *gradients: Tensor) -> Tensors:
+        """The gradient of each tensor argument. Some of `gradients` may be None, but not all."""
+        raise NotImplementedError
+
+    def jvp(self, saved: Tensors, kept: Any, *tangents: Tensor) -> Any:
+        """The tangent of the result. Some of `tangents` may be None, but not all."""
+        raise NotImplementedError
+
+    def vmap(self, size: int, dims: Sequence[int | None], *args: Any) -> tuple[Any, Any]:
+        """The results of `size` calls, and where their batch dimension is, given where the arguments' is."""
+        raise NotImplementedError
+
+
+def _register(rules: Operator, name: str) -> None:
+    op, count = rules.op, rules.tensor_count
+
+    def untracked(*args: Any) -> Any:
+        with torch.no_grad():
+            return rules.run(*args)
+
+    for backend in _BACKENDS:
+        LIBRARY.impl(name, untracked, backend)
+        if rules.autocasts:
+            LIBRARY.impl(name, functools.partial(_autocast, op, count, backend.lower()), f"Autocast{backend}")
+    LIBRARY.impl(name, _autograd_kernel(rules, op, count), "Autograd", with_keyset=True)
+    torch.library.register_fake(op, rules.fake, lib=LIBRARY)
+    torch.library.register_vmap(op, lambda info, *args: rules.vmap(info.batch_size, *args), lib=LIBRARY)
+
+
+def _autocast(op: Any, count: int, device: str, *args: Any) -> Any:
+    dtype = torch.get_autocast_dtype(device)
+    lowered = (
+        tensor.to(dtype) if tensor is not None and _is_castable(tensor) else tensor for tensor in args[:count]
+    )
+    with torch.autocast(device, enabled=False):
+        return op(*lowered, *args[count:])
+
+
+def _is_castable(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() and tensor.dtype != torch.float64
+
+
+def _autograd_kernel(rules: Operator, op: Any, count: int) -> Callable[..., Any]:
+    def pass_on(keys: Any, args: tuple) -> Any:
+        keys &= _AFTER_AUTOGRAD
+        if keys.highestPriorityTypeId() in _BACKEND_KEYS:
+            return rules.run(*args)  # saves a second trip through the dispatcher
+        with torch._C._AutoDispatchBelowAutograd():
+            return op.redispatch(keys, *args)
+
+    def forward(ctx: Any, *args: Any) -> Any:
+        tensors, (keys, options) = args[:count], args[count]
+        with _outer_levels_recording() if torch._C._are_functorch_transforms_active() else _NOTHING:
+            result = pass_on(keys, tensors + options)
+        saved, ctx.kept = rules.save(tensors, options, result)
+        ctx.given = [tensor is not None for tensor in tensors]
+        ctx.save_for_backward(*saved)
+        if forward_ad._current_level >= 0:
+            ctx.save_for_forward(*saved)
+        ctx.set_materialize_grads(False)
+        return result
+
+    def backward(ctx: Any, *gradients: Tensor) -> Tensors:
+        if all(gradient is None for gradient in gradients):
+            return (None,) * (count + 1)
+        return *rules.vjp(ctx.saved_tensors, ctx.kept, _needed(ctx), *gradients), None
+
+    def jvp(ctx: Any, *tangents: Tensor) -> Any:
+        # PyTorch turns forward mode off here, which would hide this step from an enclosing transform.
+        with forward_ad._set_fwd_grad_enabled(True):
+            saved = [
+                each if each is None else forward_ad.unpack_dual(each).primal for each in ctx.saved_tensors
+            ]
+            return rules.jvp(saved, ctx.kept, *tangents[:count])
+
+    methods = {method.__name__: staticmethod(method) for method in (forward, backward, jvp)}
+    function = type(f"Gpuconv{type(rules).__name__}", (torch.autograd.Function,), methods)
+    record = super(torch.autograd.Function, function).apply  # one level; Function.apply would do them all
+
+    def kernel(keys: Any, *args: Any) -> Any:
+        if forward_ad._current_level < 0 and not (
+            torch.is_grad_enabled() and torch._C._any_requires_grad(*args[:count])
+        ):
+            return pass_on(keys, args)
+        with (
+            enable_single_level_autograd_function()
+            if torch._C._are_functorch_transforms_active()
+            else _NOTHING
+        ):
+            return record(*args[:count], (keys, args[count:]))
+
+    return kernel
+
+
+_NOTHING = contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _outer_levels_recording() -> Iterator[None]:
+    """A Function's forward step turns differentiation off, but enclosing transforms have yet to see it."""
+    with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
+        yield
+
+
+def _needed(ctx: Any) -> list[bool]:
+    """Which gradients this backward pass uses: `torch.autograd.grad(y, x)` has no use for the weights'."""
+    edges = iter(ctx.next_functions)
+    return [given and _will_run(next(edges)[0]) for given in ctx.given]
+
+
+def _will_run(node: Any) -> bool:
+    try:
+        return node is not None and torch._C._will_engine_execute_node(node)
+    except RuntimeError:  # its answer for a leaf that `torch.autograd.grad` was asked about
+        return True
