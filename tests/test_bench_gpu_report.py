@@ -30,7 +30,7 @@ def misbehave(device, how):
 
 def run_step(folder, items, patience=300):
     supervisor = Supervisor(folder, "sm_90", time.monotonic() + 600)
-    step = Step("planted", misbehave, items, 600, patience)
+    step = Step("planted", misbehave, items, patience)
     supervisor.run(step)
     return {key: record.get("failure") for key, record in supervisor.latest(step).items()}
 

@@ -52,6 +52,8 @@ def main(arguments: list[str] | None = None) -> int:
     ):
         parser.error(f"{options.out} would mix a rehearsal with a GPU's results; choose another folder")
     versions, *steps = (step for step in make_steps(device, cases, options.jobs) if step.name in chosen)
+    if options.only:
+        steps = [step._replace(seconds=seconds) for step in steps]
     if not _run(supervisor, versions):
         return 1
     machine = supervisor.latest(versions)[""]

@@ -26,12 +26,13 @@ from gpuconv.selection.safety import run_plan
 from gpuconv_kernels.spec import CudaKernel
 
 GPU = "cuda"
-DENSE = Row(1, "exact", "conv", 2, 2, 64, 12, 12, 64, 3, 3, 1, 1, 1, 1)
+SMALL = Row(1, "exact", "conv", 2, 2, 8, 12, 12, 8, 3, 3, 1, 1, 1, 1)
+LARGE = SMALL._replace(n_gpu=128, c=128, h=28, w=28, k=128)  # for its tiles; only its plan's trial runs
 LAYERS = {
-    "wgmma": DENSE,
-    "mma": DENSE,
-    "fma": DENSE._replace(c=5, k=7),
-    "depthwise": DENSE._replace(c=8, k=8, groups=8),
+    "wgmma": LARGE,
+    "mma": LARGE,
+    "fma": SMALL._replace(c=5, k=7),
+    "depthwise": SMALL._replace(groups=8),
 }
 TENSOR_TYPES = ("bfloat16", "float32-fast", "float32", "float16")
 FORMS = (
@@ -61,7 +62,7 @@ def on_device(device: str) -> Iterator[Place]:
 
 def exact_test(device: str, form: str) -> Record:
     unit, type, direction = form.split(":")
-    problem = Case(LAYERS[unit], direction, type, DENSE.n_gpu).problem
+    problem = Case(LAYERS[unit], direction, type, LAYERS[unit].n_gpu).problem
     with on_device(device) as place:
         target = place.device().target
         assert isinstance(problem, Conv) and isinstance(target, CudaTarget)

@@ -33,22 +33,15 @@ def versions(device: str, _: None) -> Record:
         return record | {"device": place.device().name, "target": place.device().target._asdict()}
 
 
-def launch(device: str, library: str) -> Record:
-    """One small kernel, on the arrays of CuPy or PyTorch."""
+def launch(device: str, _: None) -> Record:
     x = np.arange(64, dtype=np.float32).reshape(1, 1, 8, 8)
     with on_device(device) as place:
-        if library == "torch":
-            import torch
-
-            given = torch.tensor(x, device=GPU if device == GPU else "cpu")
-        else:
-            given = place.from_numpy(x)
-        y = gpuconv.to_device(gpuconv.max_pool2d(given, 2), "cpu")
+        y = place.to_numpy(gpuconv.max_pool2d(place.from_numpy(x), 2))
     return {} if np.array_equal(y, x[..., 1::2, 1::2]) else {"failure": f"max pooling gave {y.tolist()}"}
 
 
 def first_benchmark(device: str, _: None) -> Record:
-    """Shows that graph capture works, before the long steps depend on it."""
+    """Shows that PyTorch's tensors and graph capture work, before the long steps depend on them."""
     if device != GPU:
         return UNTIMED
     x = np.random.default_rng(0).standard_normal((8, 64, 56, 56), np.float32)

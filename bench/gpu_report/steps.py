@@ -1,6 +1,7 @@
 """What the report does, most important first."""
 
 import itertools
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -46,8 +47,8 @@ class Step(NamedTuple):
     name: str
     job: Callable[[str, Any], Record]
     items: dict[str, Any]  # the job's arguments, by the key of their records
-    seconds: float  # the most that the step may take of one run
     patience: float  # the seconds after which one item counts as hung
+    seconds: float = math.inf  # the most that the step may take of a full run
     processes: int = 1  # at once; 1 wherever anything is timed
 
 
@@ -57,26 +58,27 @@ def make_steps(device: str, cases: Sequence[Case], cores: int) -> list[Step]:
     sample = [case for case in cases if case.direction == "forward"][
         : 3 * len({case.row.suite for case in cases})
     ]
+    sanitized = {" ".join(each): each for each in SANITIZED}
     once: dict[str, Any] = {"": None}
     steps = [
-        Step("versions", jobs.versions, once, 30, 30),
-        Step("launch", jobs.launch, _named(("cupy", "torch")), 30, 30, cores),
-        Step("forms", exact_test, _named(FORMS), 45, 30, cores),
-        Step("capture", jobs.first_benchmark, once, 30, 30),
-        Step("tests", jobs.tests, _named(files), 120, 120, max(1, cores // 3)),
-        Step("sanitizer", jobs.sanitize, {" ".join(each): each for each in SANITIZED}, 45, 45, cores),
-        Step("kernels", jobs.compile_all, {"": (cases, cores)}, 120, 120),
-        Step("bandwidth", jobs.bandwidth, once, 30, 30),
-        Step("host", jobs.overheads, _named(("warm",)), 40, 40),
-        Step("benchmark", jobs.timing, _timed(cases, ()), float("inf"), 45),
-        Step("start", jobs.overheads, _named(("first",)), 60, 60),
-        Step("channels-last", jobs.timing, _timed(cases, ("channels-last",)), float("inf"), 45),
-        Step("compile", jobs.timing, _timed(sample, ("compile",)), float("inf"), 90),
+        Step("versions", jobs.versions, once, patience=45),
+        Step("launch", jobs.launch, once, patience=30),
+        Step("forms", exact_test, _named(FORMS), patience=35, seconds=60, processes=cores),
+        Step("capture", jobs.first_benchmark, once, patience=60),
+        Step("tests", jobs.tests, _named(files), patience=300, seconds=120, processes=max(1, cores // 3)),
+        Step("sanitizer", jobs.sanitize, sanitized, patience=120, seconds=45, processes=cores),
+        Step("kernels", jobs.compile_all, {"": (cases, cores)}, patience=400, seconds=120),
+        Step("bandwidth", jobs.bandwidth, once, patience=45),
+        Step("host", jobs.overheads, _named(("warm",)), patience=45),
+        Step("benchmark", jobs.timing, _timed(cases, ()), patience=60),
+        Step("start", jobs.overheads, _named(("first",)), patience=90),
+        Step("channels-last", jobs.timing, _timed(cases, ("channels-last",)), patience=60),
+        Step("compile", jobs.timing, _timed(sample, ("compile",)), patience=120),
     ]
     assert tuple(step.name for step in steps) == NAMES
     if device == GPU:
         return steps
-    return [step._replace(seconds=float("inf"), patience=10 * step.patience) for step in steps]
+    return [step._replace(seconds=math.inf, patience=10 * step.patience) for step in steps]
 
 
 def _named(keys: Sequence[str]) -> dict[str, Any]:

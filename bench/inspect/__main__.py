@@ -11,9 +11,9 @@ from pathlib import Path
 from tqdm import tqdm
 
 from bench import records
-from bench.cases import GPU_TYPES, Case, add_case_options, chosen_cases, label, positive
+from bench.cases import GPU_TYPES, add_case_options, chosen_cases, label, positive
 from bench.inspect.machine_code import nvdisasm
-from bench.inspect.rules import LEAST_MEAN_USEFUL, USEFUL_SUITE, inspect_case, main_launch
+from bench.inspect.rules import LEAST_MEAN_USEFUL, USEFUL_SUITE, inspection_record, main_launch
 from bench.precompile import in_parallel
 from bench.records import Record
 from bench.summary import grouped
@@ -61,7 +61,9 @@ def main(arguments: list[str] | None = None) -> int:
         parser.error(str(error))
 
     work = [(case, EMULATED[arch].arch) for arch in options.archs for case in cases]
-    outcomes = in_parallel(partial(_inspect, 0 if options.static else options.blocks), work, options.jobs)
+    outcomes = in_parallel(
+        partial(inspection_record, 0 if options.static else options.blocks), work, options.jobs
+    )
     results = []
     if options.out:
         records.append(options.out, records.machine_record())
@@ -82,15 +84,6 @@ def main(arguments: list[str] | None = None) -> int:
         )
     print(f"{missed} of {len(results)} plans miss a threshold. These are counts, not speeds; see --help.")
     return bool(missed or low_means)
-
-
-def _inspect(blocks: int, work: tuple[Case, int]) -> Record:
-    case, arch = work
-    try:
-        found = inspect_case(case, arch, blocks)
-    except Exception as error:
-        found = {"misses": [f"failed with {type(error).__name__}: {error}"], "badness": 100}
-    return {"kind": "inspection", "arch": arch, **case.fields(), **found}
 
 
 def _mean_useful(results: list[Record]) -> dict[tuple[int, str], float]:

@@ -26,6 +26,16 @@ class Miss(NamedTuple):
     badness: float  # the figure over its threshold
 
 
+def inspection_record(blocks: int, case_and_arch: tuple[Case, int]) -> Record:
+    """A plan that cannot be made, compiled or run is the worst miss."""
+    case, arch = case_and_arch
+    try:
+        found = inspect_case(case, arch, blocks)
+    except Exception as error:
+        found = {"misses": [f"failed with {type(error).__name__}: {error}"], "badness": 100}
+    return {"kind": "inspection", "arch": arch, **case.fields(), **found}
+
+
 def inspect_case(case: Case, arch: int, blocks: int) -> Record:
     """`blocks` of each launch run on the emulator; with 0, only the machine code is read."""
     target = EMULATED[f"sm_{arch}"]

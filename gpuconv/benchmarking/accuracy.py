@@ -58,7 +58,7 @@ def _wanted(call: Call, results: Any) -> list[Any]:
 
 
 def _error(found: Any, expected: Any) -> Error:
-    found, expected = found.squeeze(), expected.squeeze()
+    found, expected = found.squeeze().to(expected.dtype), expected.squeeze()
     if found.shape != expected.shape or not found.isfinite().all():
         return Error(math.inf, math.inf)
     if torch.equal(found, expected):
