@@ -18,15 +18,15 @@ from bench.cases import positive
 from bench.records import Record
 from gpuconv.arrays.locate import adopt
 from gpuconv.benchmarking.compare import matched_settings
-from gpuconv.benchmarking.cpu_timing import QUICK, THOROUGH, Effort, time_in_turns
-from gpuconv.benchmarking.gpu_timing import eager_seconds
-from gpuconv.benchmarking.report import OURS, PYTORCH, duration
+from gpuconv.benchmarking.cpu_timing import QUICK, THOROUGH, Effort, timings_in_turns
+from gpuconv.benchmarking.gpu_timing import loop_seconds
+from gpuconv.benchmarking.report import OURS, PYTORCH, Timing, duration
 from gpuconv.devices import gpu_obstacle
 
 MODES = ("inference", "training")
 # The most that a converted model's output may differ from the unconverted one's, relative to its norm.
 TOLERANCES = {"float32": 1e-4, "float32-fast": 2e-2, "float16": 2e-2, "bfloat16": 2e-1}
-GPU_BATCH_FACTOR = 8
+GPU_BATCH_FACTOR, GPU_STEPS = 8, 10
 LONG = 1 << 18
 
 
@@ -94,7 +94,7 @@ def measure(name: str, mode: str, kind: str, device: str, effort: Effort, batch:
             return model(x)
 
     forward = predict if lower else lambda model: model(x)
-    with matched_settings(torch.get_num_threads(), fast):
+    with matched_settings(gpuconv.get_num_threads(), fast):
         difference = _difference(forward, ours, theirs)
         if not difference <= TOLERANCES[kind]:
             raise RuntimeError(f"converted, {name} gives an output that differs by {difference:.1e}")
@@ -103,12 +103,17 @@ def measure(name: str, mode: str, kind: str, device: str, effort: Effort, batch:
         prepare = _inference if mode == "inference" else _training if is_model else _both_passes
         runs = {OURS: prepare(forward, ours, x), PYTORCH: prepare(forward, theirs, x)}
         if device == "cuda":
-            seconds = {library: eager_seconds(run, effort) for library, run in runs.items()}
+            timings = {
+                library: Timing(loop_seconds(run, GPU_STEPS, effort.rounds, wait=True))
+                for library, run in runs.items()
+            }
         else:
-            seconds = time_in_turns(runs, effort)
+            timings = timings_in_turns(runs, effort)
         where = adopt("x", x.detach())[0].device().name
     fields = {"model": name, "shape": list(x.shape), "mode": mode, "type": kind, "difference": difference}
-    return {"kind": "model", "device": where, **fields, "seconds": seconds}
+    seconds = {library: timing.seconds for library, timing in timings.items()}
+    disturbed = any(timing.disturbed for timing in timings.values())
+    return {"kind": "model", "device": where, **fields, "seconds": seconds, "disturbed": disturbed}
 
 
 def markdown(results: Sequence[Record]) -> str:
@@ -127,7 +132,7 @@ def _rows(results: Iterable[Record]) -> Iterator[list[str]]:
     )
     for setting, (*_, record) in settings.items():
         times = (duration(record["seconds"][name]) for name in (OURS, PYTORCH))
-        yield [*setting, *times, f"{summary.speedup(record):.2f}x"]
+        yield [*setting, *times, f"{summary.speedup(record):.2f}x" + " (disturbed)" * record["disturbed"]]
 
 
 def _difference(forward: Callable, *models: nn.Module) -> float:
