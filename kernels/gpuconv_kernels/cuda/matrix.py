@@ -76,6 +76,15 @@ def descriptor(start: Value, along_k: Value, along_n: Value) -> Value:
     return wide(along_n >> 4) << 32 | wide((along_k >> 4) << 16 | (start >> 4) & 0x3FFF)
 
 
+@device
+def swizzled_descriptor(start: Value) -> Value:
+    """Of a K-major operand in rows of 128 bytes, whose 16-byte pieces lie at `piece ^ row % 8`.
+
+    Row 0 must be aligned to 1024 bytes.
+    """
+    return descriptor(start, 16, 1024) | wide(1) << 62
+
+
 round_to_tf32 = instruction("cvt.rna.tf32.f32 $0, $1;", "r", "f", pure=True)
 
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from gpuconv_kernels.cuda.integers import as_int
 from gpuconv_kernels.cuda.memory import address, shared_memory
-from gpuconv_kernels.cuda.ptx import architecture, instruction
+from gpuconv_kernels.cuda.ptx import architecture, instruction, shuffle
 from gpuconv_kernels.cuda.registers import select
+from gpuconv_kernels.cuda.specs.tensor import WARPGROUP, TensorKernel
 from gpuconv_kernels.cuda.toolchain import Value, device
 from gpuconv_kernels.formats import UINT8
 
@@ -63,9 +64,14 @@ def _wait(barrier: Value, parity: Value) -> None:
 
 
 @device
+def shared_address(offset: Value) -> Value:
+    return address(shared_memory(UINT8)) + offset
+
+
+@device
 def filled(stage: Value) -> Value:
     """The barrier at which producers arrive when they have filled a stage."""
-    return address(shared_memory(UINT8)) + 16 * stage
+    return shared_address(16 * stage)
 
 
 @device
@@ -104,3 +110,24 @@ def wait_until_filled(stage: Value, lap: Value) -> None:
 def wait_until_emptied(stage: Value, lap: Value) -> None:
     """On the first lap it returns at once: a new barrier counts as having completed an odd phase."""
     _wait(emptied(stage), lap ^ 1)
+
+
+def make_take_role(config: TensorKernel, produce: Any, consume: Any) -> Any:
+    """The last warpgroup produces. Both roles are given a thread's number within its warpgroup."""
+    warps = config.tile.warps
+    producer_registers, consumer_registers = config.registers
+    trades_registers = producer_registers != consumer_registers
+
+    @device
+    def take_role(args: Value, thread: Value) -> None:
+        warp = shuffle(thread // 32, 0)  # tells the assembler that whole warps branch together
+        if warp >= warps:
+            if trades_registers:
+                release_registers(producer_registers)
+            produce(args, thread % WARPGROUP)
+        else:
+            if trades_registers:
+                claim_registers(consumer_registers)
+            consume(args, warp, thread % WARPGROUP)
+
+    return take_role

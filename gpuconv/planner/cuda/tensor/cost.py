@@ -15,7 +15,7 @@ MMA_CYCLES = {80: 2.0, 90: 1.6, 100: 2.0, 103: 2.0}
 GEFORCE_MMA_CYCLES = 8.0
 WAVEFRONT_BYTES = 128  # of shared memory, in a cycle
 L2_BYTES_PER_CYCLE = 32
-MEMORY_LATENCY, BURST_LATENCY, ROUND_LATENCY, SLICE_LATENCY = 800, 100, 100, 150  # cycles
+MEMORY_LATENCY, LOAD_LATENCY, SLICE_LATENCY = 800, 100, 150  # cycles
 
 
 def count_pixel_tiles(layer: Layer, tiling: Tiling, samples: int) -> int:
@@ -25,7 +25,8 @@ def count_pixel_tiles(layer: Layer, tiling: Tiling, samples: int) -> int:
 
 def estimate(layer: Layer, tiling: Tiling, target: CudaTarget) -> float:
     """In seconds."""
-    kernel, problem, rounds = tiling.kernel, layer.problem, layer.layers * layer.rounds
+    kernel, problem = tiling.kernel, layer.problem
+    rounds = layer.layers * layer.rounds * layer.steps // kernel.steps
     tiles = count_pixel_tiles(layer, tiling, problem.N) * count_columns(layer, kernel.tile)
     turns, own_tiles = ceil_div(tiles, tiling.blocks), ceil_div(tiles * kernel.resident_blocks, tiling.blocks)
 
@@ -36,17 +37,21 @@ def estimate(layer: Layer, tiling: Tiling, target: CudaTarget) -> float:
     tensor, reads = _round_cycles(kernel, target)
     shared = rounds * reads + (moved + 8 * results) / WAVEFRONT_BYTES
 
-    bursts = ceil_div(kernel.steps, kernel.burst)
-    round_time = max(tensor, reads, bursts * BURST_LATENCY) + ROUND_LATENCY * 4 / kernel.tile.warps
+    if kernel.engine == "wgmma":
+        bursts = ceil_div(kernel.steps, kernel.burst)
+        round_time = max(tensor, reads, bursts * LOAD_LATENCY) + LOAD_LATENCY * 4 / kernel.tile.warps
+    else:  # a warp waits for its loads, while another on its scheduler multiplies
+        waits = LOAD_LATENCY * (kernel.steps if layer.phased else 1)
+        round_time = max(tensor, reads, waits + tensor * 4 / kernel.tile.warps)
     consumer, producer = rounds * round_time + _epilogue_cycles(kernel), _producer_cycles(layer, tiling)
     filling = MEMORY_LATENCY + producer * tiling.layers / layer.layers
     memory = operand_bytes(problem) / target.memory_bytes_per_second * target.clock_hz
     busy = (own_tiles * each for each in (rounds * tensor, shared, moved / L2_BYTES_PER_CYCLE))
-    cycles = filling + _overlapped(memory, turns * consumer, turns * producer, *busy)
+    cycles = filling + overlapped(memory, turns * consumer, turns * producer, *busy)
     return 2 * LAUNCH_SECONDS + cycles / target.clock_hz
 
 
-def _overlapped(*times: float) -> float:
+def overlapped(*times: float) -> float:
     """A little more than the longest: things that run at once still get in each other's way."""
     return sum(time**5 for time in times) ** (1 / 5)
 

@@ -11,6 +11,7 @@ from gpuconv_kernels.cuda.specs.tensor import STEP_WORDS, Loads
 from gpuconv_kernels.window import ZEROS, Axis
 
 SECTOR_BYTES = 32
+SHORT_ROW = 32  # outputs
 WIDEST_GAP = 32  # between the columns of two taps that share a band of wide cells
 
 
@@ -31,7 +32,8 @@ class Layout(NamedTuple):
     strips: int
     strip_width: int
     col_bands: int  # that have cells of their own
-    row_cells: int
+    runs: int  # the row bands that are filled together
+    run_cells: int
     band_cells: int
     row_slots: int
     panel_slots: int
@@ -42,14 +44,14 @@ class Layout(NamedTuple):
 
     @property
     def cells(self) -> int:
-        return self.band_cells * self.rows.copies * self.col_bands
+        return self.band_cells * self.rows.copies // self.runs * self.col_bands
 
 
 def choose_loads(layer: Layer) -> Loads:
     """The widest cell that is aligned in the source and in the halo, and never straddles the image's edge."""
     cols, halves = layer.cols, layer.problem.format.itemsize == 2
     cell = math.gcd(cols.size, cols.out * cols.stride, 4) if layer.problem.padding_mode == ZEROS else 1
-    if _is_sparse(cols) and (cols.stride > 1 or cols.dilation % 4 or cols.before % 4):
+    if is_sparse(cols) and (cols.stride > 1 or cols.dilation % 4 or cols.before % 4):
         cell = 1
     if cols.stride == 1 and cell == 4:
         if (
@@ -68,8 +70,8 @@ def choose_loads(layer: Layer) -> Loads:
 
 def best_layout(layer: Layer, loads: Loads, pixels: int) -> Layout | None:
     """For tiles of so many pixels. None if offsets in it would not fit 32 bits."""
-    cols = _pixel_bands(layer.cols) if loads.cell == 1 else [_cell_bands(layer.cols, loads)]
-    choices = itertools.product(_pixel_bands(layer.rows), cols, _strip_widths(layer))
+    cols = pixel_bands(layer.cols) if loads.cell == 1 else [cell_bands(layer.cols, loads)]
+    choices = itertools.product(pixel_bands(layer.rows), cols, _strip_widths(layer))
     layouts = (_lay_out(layer, loads, pixels, *choice) for choice in choices)
 
     def cost(layout: Layout) -> float:
@@ -79,11 +81,11 @@ def best_layout(layer: Layer, loads: Loads, pixels: int) -> Layout | None:
     return min((each for each in layouts if each.panel_slots < SIZE_LIMIT // 4), key=cost, default=None)
 
 
-def _is_sparse(axis: Axis) -> bool:
+def is_sparse(axis: Axis) -> bool:
     return axis.taps > 1 and axis.dilation > WIDEST_GAP
 
 
-def _pixel_bands(axis: Axis) -> list[Bands]:
+def pixel_bands(axis: Axis) -> list[Bands]:
     """A band for each phase of the stride or, where that may be smaller, for each tap."""
     period = axis.stride // math.gcd(axis.stride, axis.dilation)
     shift = period * axis.dilation // axis.stride
@@ -92,9 +94,9 @@ def _pixel_bands(axis: Axis) -> list[Bands]:
     return [by_tap] if period >= axis.taps else [by_phase, by_tap] if axis.dilation > 1 else [by_phase]
 
 
-def _cell_bands(axis: Axis, loads: Loads) -> Bands:
-    if _is_sparse(axis):
-        return _pixel_bands(axis)[-1]
+def cell_bands(axis: Axis, loads: Loads) -> Bands:
+    if is_sparse(axis):
+        return pixel_bands(axis)[-1]
     lead = -axis.before % loads.cell
     reach = (lead + (axis.taps - 1) * axis.dilation) // axis.stride
     return Bands(loads.bands, axis.dilation, lead, axis.stride, 1, reach)
@@ -103,33 +105,63 @@ def _cell_bands(axis: Axis, loads: Loads) -> Bands:
 def _strip_widths(layer: Layer) -> set[int]:
     out = layer.cols.out
     widest = (32, 64, 128) if layer.rows.taps > 1 else ()
-    return {out} | {round_up(ceil_div(out, ceil_div(out, most)), 16) for most in widest if out > most + 16}
+    whole = (
+        round_up(out, 8) if _mixes_rows(layer) and round_up(out, 8) < 1.04 * out else out
+    )  # frees the pitch
+    return {whole} | {round_up(ceil_div(out, ceil_div(out, most)), 16) for most in widest if out > most + 16}
+
+
+def _mixes_rows(layer: Layer) -> bool:
+    """Whether the four words that are read at once lie in different rows or bands."""
+    return layer.depth % 4 != 0 and not layer.planes_first
+
+
+def congruent(least: int, residue: int, modulus: int) -> int:
+    return least + (residue - least) % modulus
+
+
+def _pitches(layer: Layer, rows: Bands, width: int, length: int) -> tuple[int, int]:
+    """The slots of a row of a band and of a panel.
+
+    A warp reads 8 pixels of each of 4 words at once, and all the padding here starts those 8 banks apart.
+    """
+    if width % 8 == 0 and _mixes_rows(layer):
+        length = congruent(length, 8 * layer.depth * rows.period, 32)
+    elif layer.planes_first and layer.rows.taps > 1 and not 12 <= length % 32 <= 16:
+        length = congruent(length, 16, 32)  # overlapping words span more than 8
+    # A row or a panel that may end among the 8 pixels skips a multiple of 8 slots.
+    row, area = congruent(length, width, 8) if width % 8 else length, layer.rows.out * width
+    panel = (layer.rows.out + rows.reach) * row
+    return row, congruent(panel, area, 8) if area % 8 else panel
 
 
 def _lay_out(layer: Layer, loads: Loads, pixels: int, rows: Bands, cols: Bands, width: int) -> Layout:
-    height, bands = layer.rows.out, rows.copies * cols.copies
-    length, panel_rows = round_up(width + cols.reach, loads.slots), height + rows.reach
+    height, length = layer.rows.out, round_up(width + cols.reach, loads.slots)
+    # Short rows share sectors and would skip many slots, so they keep the order of the source.
+    runs = rows.copies if layer.rows.dilation == 1 and width <= SHORT_ROW and layer.depth % 4 == 0 else 1
 
     def span(row: int, panel: int) -> int:
         """From a tile's first pixel to its last tap, at worst, given the lengths of a row and a panel."""
         row_ends, panel_ends = ((n - math.gcd(n, pixels) + pixels - 1) // n for n in (width, width * height))
         skipped = row_ends * (row - width) + panel_ends * (panel - height * row)
-        return round_up(pixels + skipped + rows.reach * row + cols.reach, loads.slots)
+        return round_up(pixels + skipped + rows.reach * row + cols.reach, loads.slots) + (runs - 1) * length
 
-    def pitches(row: int) -> tuple[int, int]:
-        """Eight pixels are read at once: a row or panel that may end among them skips a multiple of eight."""
-        row += (width - row) % 8 if width % 8 else 0
-        return row, panel_rows * row + ((height * width - panel_rows * row) % 8 if height * width % 8 else 0)
+    row_slots, panel_slots = _pitches(layer, rows, width, length * runs)
+    col_band = span(row_slots, panel_slots)
+    if _mixes_rows(layer):
+        col_band = congruent(col_band, 8 * layer.depth * layer.rows.taps, 32)
+    elif cols.copies > 1 and loads.spread == 1:  # neighbouring lanes fill different bands
+        col_band = congruent(col_band, round_up(32 // cols.copies, loads.slots), 32)
+    row_band = col_band * cols.copies
+    row_band = congruent(row_band, 8 * layer.depth, 32) if _mixes_rows(layer) else row_band
+    slots = row_band * rows.copies // runs
+    if layer.planes_first:
+        plane_slots = congruent(slots, round_up((layer.rows.taps - 1) * row_slots + 16, 4), 32)
+    else:
+        plane_slots = congruent(slots, 8, 32 if layer.depth % 4 else 16)
 
-    row_slots, panel_slots = pitches(length)
-    band_slots = span(row_slots, panel_slots)
-    if cols.copies > 1 and loads.spread == 1:  # neighbouring lanes fill different bands
-        band_slots += (round_up(32 // cols.copies, loads.slots) - band_slots) % 32
-    slots = band_slots * bands
-    # Short rows skip fewer slots if all the bands of a row lie side by side.
-    if (compact := span(*pitches(length * bands)) + (bands - 1) * length) < 0.8 * slots:
-        (row_slots, panel_slots), band_slots, slots = pitches(length * bands), length, compact
-
+    panel_rows = height + rows.reach
+    filled = span(length * runs, panel_rows * length * runs) + (runs > 1) * (width - math.gcd(width, pixels))
     run = length * max(cols.copies, layer.cols.stride)
     run += SECTOR_BYTES // layer.problem.format.itemsize if width < layer.cols.out else 0
     return Layout(
@@ -138,12 +170,13 @@ def _lay_out(layer: Layer, loads: Loads, pixels: int, rows: Bands, cols: Bands, 
         strips=ceil_div(layer.cols.out, width),
         strip_width=width,
         col_bands=cols.copies if loads.spread == 1 else 1,
-        row_cells=length // loads.slots,
-        band_cells=span(length, panel_rows * length) // loads.slots,
+        runs=runs,
+        run_cells=length // loads.slots,
+        band_cells=filled // loads.slots,
         row_slots=row_slots,
         panel_slots=panel_slots,
-        row_band_slots=band_slots * cols.copies,
-        col_band_slots=band_slots,
-        plane_slots=slots + (8 - slots) % 16,  # four planes are read at once
+        row_band_slots=length if runs > 1 else row_band,
+        col_band_slots=col_band,
+        plane_slots=plane_slots,
         fetched=run * (pixels / width * panel_rows / height + rows.reach) * rows.copies,
     )

@@ -11,9 +11,10 @@ from gpuconv.planner.cuda.tensor.tiling import Tiling, count_columns
 from gpuconv.planner.plan import Launch, ceil_div
 from gpuconv_kernels.cuda.specs.divisor import divisor
 from gpuconv_kernels.cuda.specs.tensor import (
-    STEP_WORDS,
+    Gather,
     Halo,
     HaloAxis,
+    Order,
     PackArgs,
     PackWeights,
     Pixels,
@@ -62,30 +63,40 @@ def _column_parts(layer: Layer, tiling: Tiling) -> list[range]:
     return [range(first, min(first + most, columns)) for first in range(0, columns, most)]
 
 
+def _order(layer: Layer, rows: Axis, cols: Axis) -> Order:
+    last = cols.taps if layer.planes_first else layer.depth
+    return Order(layer.planes_first, divisor(last), divisor(rows.taps), layer.depth * rows.taps * cols.taps)
+
+
 def _pack(layer: Layer, tiling: Tiling, columns: range) -> Launch:
-    correlation, channels = layer.correlation, tiling.kernel.tile.channels
-    kernel = PackWeights(layer.problem.format, layer.split)
-    flipped = layer.problem.direction == "grad_input" and not layer.phased
+    problem, correlation, channels = layer.problem, layer.correlation, tiling.kernel.tile.channels
+    gradient, in_channels = problem.direction == "grad_input", layer.depth * 4 // problem.format.itemsize
+    gather = Gather(
+        inner_is_out=gradient,
+        run=divisor(layer.taps * (8 if gradient else in_channels)),
+        taps=divisor(layer.taps),
+        runs=in_channels if gradient else 8,
+        run_stride=correlation.weight_in_stride if gradient else correlation.weight_out_stride,
+        group_stride=correlation.weight_group_stride,
+    )
     args = PackArgs(
         w=Buffer("w"),
         packed=PACKED,
-        words=len(columns) * layer.layers * layer.blocks * channels * STEP_WORDS,
+        gather=gather,
+        order=_order(layer, problem.rows, problem.cols),
+        depth=layer.depth,
+        blocks=layer.blocks,
+        filter_width=problem.cols.taps,
+        flipped=gradient and not layer.phased,
         first_column=columns.start,
         channel_tiles=divisor(ceil_div(correlation.out_channels, channels)),
         octets=divisor(channels // 8),
         layers=divisor(layer.layers),
-        blocks=divisor(layer.blocks),
-        depth=divisor(layer.depth),
-        taps=layer.taps,
-        first_tap=layer.taps - 1 if flipped else 0,
-        tap_step=-1 if flipped else 1,
         in_channels=correlation.in_channels,
         out_channels=correlation.out_channels,
-        group_stride=correlation.weight_group_stride,
-        out_stride=correlation.weight_out_stride,
-        in_stride=correlation.weight_in_stride,
     )
-    return Launch(kernel, args, (ceil_div(args.words, kernel.threads), 1, 1))
+    grid = (len(columns) * layer.layers * channels // 8, 1, 1)
+    return Launch(PackWeights(problem.format, layer.split), args, grid, 8 * 4 * layer.depth * layer.taps)
 
 
 def _arguments(layer: Layer, tiling: Tiling, columns: range, batch: Batch) -> TensorArgs:
@@ -97,7 +108,7 @@ def _arguments(layer: Layer, tiling: Tiling, columns: range, batch: Batch) -> Te
         first_column=columns.start,
         channel_tiles=divisor(ceil_div(correlation.out_channels, kernel.tile.channels)),
         chunks=layer.layers // tiling.layers,
-        rounds=tiling.layers * layer.rounds,
+        rounds=tiling.layers * layer.rounds * layer.steps // kernel.steps,
     )
     pixels = Pixels(
         batch.size, *map(divisor, (layout.strips, layout.strip_width * layer.rows.out, layout.strip_width))
@@ -106,12 +117,13 @@ def _arguments(layer: Layer, tiling: Tiling, columns: range, batch: Batch) -> Te
         source=batch.of(correlation.source, (source_size,), kernel.format),
         channels=correlation.in_channels,
         sample_size=source_size,
-        rows=_halo_axis(layer.rows, layout.rows, layout.row_band_slots),
-        cols=_halo_axis(layer.cols, layout.cols, layout.col_band_slots),
+        rows=halo_axis(layer.rows, layout.rows, layout.row_band_slots),
+        cols=halo_axis(layer.cols, layout.cols, layout.col_band_slots),
         padding_mode=layer.problem.padding_mode,
         col_bands=divisor(layout.col_bands),
-        row_cells=divisor(layout.row_cells),
-        panel_cells=divisor(layout.row_cells * (layer.rows.out + layout.rows.reach)),
+        run_cells=divisor(layout.run_cells),
+        row_cells=divisor(layout.runs * layout.run_cells),
+        panel_cells=divisor(layout.runs * layout.run_cells * (layer.rows.out + layout.rows.reach)),
         band_cells=divisor(layout.band_cells),
         cells=divisor(layout.cells),
         row_slots=layout.row_slots,
@@ -120,10 +132,7 @@ def _arguments(layer: Layer, tiling: Tiling, columns: range, batch: Batch) -> Te
         planes=tiling.layers * layer.depth * 4 // kernel.slot_bytes,
     )
     reduction = Reduction(
-        depth=divisor(layer.depth),
-        filter_width=divisor(layer.cols.taps),
-        words=layer.depth * layer.rows.taps * layer.cols.taps,
-        steps=divisor(layer.rounds * layer.steps),
+        _order(layer, layer.rows, layer.cols), layer.depth, divisor(layer.rounds * layer.steps)
     )
     results = Results(
         result=batch.of(correlation.result, (result_size,), kernel.format),
@@ -137,7 +146,7 @@ def _arguments(layer: Layer, tiling: Tiling, columns: range, batch: Batch) -> Te
     return TensorArgs(PACKED, work, pixels, halo, reduction, results, tiling.shared)
 
 
-def _halo_axis(axis: Axis, bands: Bands, band_slots: int) -> HaloAxis:
+def halo_axis(axis: Axis, bands: Bands, band_slots: int) -> HaloAxis:
     return HaloAxis(
         size=axis.size,
         stride=axis.stride,

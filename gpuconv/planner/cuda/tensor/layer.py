@@ -48,6 +48,11 @@ class Layer(NamedTuple):
         return ceil_div(self.correlation.in_channels * self.problem.format.itemsize, 4)
 
     @property
+    def planes_first(self) -> bool:
+        """Four neighbouring words are read at once, which should be four planes or else overlap in one."""
+        return self.depth % 4 != 0 and self.cols.stride == 1
+
+    @property
     def layers(self) -> int:
         return ceil_div(self.words, self.depth)
 
@@ -67,13 +72,20 @@ def describe(problem: Conv, target: CudaTarget) -> Layer:
     return min(fitting or orders[-1:], key=_order_cost)
 
 
-def windows(problem: Conv) -> Layer:
-    """The layer, with the order of its terms still to be chosen."""
+def flattened(problem: Conv) -> Conv:
+    """A 1x1 filter that visits every pixel sees a plane as one long row."""
     rows, cols = problem.rows, problem.cols
     if all((axis.taps, axis.stride, axis.before, axis.out) == (1, 1, 0, axis.size) for axis in (rows, cols)):
         area = rows.size * cols.size
         rows, cols = Axis(1, 1, 1, 1, 1, 0, 0), Axis(area, area, 1, 1, 1, 0, 0)
         problem = problem._replace(rows=rows, cols=cols)
+    return problem
+
+
+def windows(problem: Conv) -> Layer:
+    """The layer, with the order of its terms still to be chosen."""
+    problem = flattened(problem)
+    rows, cols = problem.rows, problem.cols
     correlation = as_correlation(problem)
     if problem.direction == "forward" or rows.stride == cols.stride == 1:
         (row_phase,), (col_phase,) = correlation.row_phases, correlation.col_phases

@@ -11,11 +11,12 @@ from gpuconv.planner.cuda.tensor.layer import MOST_STEPS, Layer
 from gpuconv.planner.plan import ceil_div, round_up
 from gpuconv.planner.targets import CudaTarget
 from gpuconv_kernels.cuda.specs.ring import MOST_STAGES, RING_BYTES
-from gpuconv_kernels.cuda.specs.tensor import STEP_BYTES, Shared, TensorConv, Tile
+from gpuconv_kernels.cuda.specs.tensor import Shared, TensorConv, Tile
 from gpuconv_kernels.window import ZEROS
 
 Engine = Literal["mma", "wgmma"]
 MOST_UNROLLED = 800  # mma.sync instructions: more would compile slowly and crowd the instruction cache
+TAP_BYTES = 16  # of the tap table, for each step
 RESERVED_BYTES = 1024  # of shared memory, for each resident block
 
 
@@ -56,7 +57,7 @@ def tilings(layer: Layer, engine: Engine, target: CudaTarget) -> Iterator[Tiling
             split=layer.split,
             engine=engine,
             tile=tile,
-            steps=layer.steps,
+            steps=layer.steps if engine == "wgmma" or layer.phased else _mma_steps(layer, tile),
             row_taps=layer.row_taps,
             col_taps=layer.col_taps,
             loads=loads,
@@ -69,14 +70,14 @@ def tilings(layer: Layer, engine: Engine, target: CudaTarget) -> Iterator[Tiling
 
     def fit(tile: Tile) -> Tiling | None:
         if _has_registers(configure(tile)) and (layout := layout_for(tile.pixels)):
-            tiling = _best_stages(layer, configure(tile, _store_width(layer, layout)), layout, target)
+            tiling = _best_stages(layer, configure(tile, store_width(layer, layout)), layout, target)
             return tiling if tiling.shared.stages >= 2 else None
         return None
 
     out, found = layer.correlation.out_channels, {}
     even = {ceil_div(out, ceil_div(out, most)) for most in (256, 128, 64, 32, 16, 8)}
     widths = sorted({round_up(each, 8 if each <= 64 else 16) for each in even}, reverse=True)
-    families = [(8, (4, 2, 1), 3), (4, (4, 2, 1), 2), (12, (2, 1), int(engine == "wgmma")), (4, (1,), 3)]
+    families = [(8, (4, 2, 1), 2), (12, (2, 1), int(engine == "wgmma")), (4, (4, 2, 1), 2), (4, (1,), 3)]
     for warps, fragments, count in families:  # of each, the widest few, each with the most pixels that fit
         allowed = widths if len(fragments) > 1 else [channels for channels in widths if channels <= 64]
         largest = (
@@ -93,7 +94,7 @@ def with_stages(
     """With as many stages as are useful and fit, which may be none."""
     weight_bytes = layers * layer.blocks * kernel.block_bytes
     halo_bytes = 4 * layers * layer.depth * layout.plane_slots
-    cell_table = RING_BYTES + layers * layer.rounds * layer.steps * STEP_BYTES
+    cell_table = RING_BYTES + layers * layer.rounds * layer.steps * TAP_BYTES
     staging = round_up(cell_table + 8 * layout.cells, 16)
     weights = round_up(staging + kernel.tile.warps // 4 * kernel.staging_bytes, 128)
     kept, stage_bytes = (
@@ -115,7 +116,7 @@ def with_stages(
 
 
 def _best_stages(layer: Layer, kernel: TensorConv, layout: Layout, target: CudaTarget) -> Tiling:
-    """Keeps the weights if that leaves few blocks idle, and then takes deep chunks, while stages are plenty."""
+    """Keeps the weights if that leaves few blocks idle, and deepens the chunks while stages are plenty."""
     blocks = target.multiprocessors * kernel.resident_blocks
     streamed = with_stages(layer, kernel, layout, target, 1, resident=False)
     kept = with_stages(layer, kernel, layout, target, 1, resident=True)
@@ -128,22 +129,26 @@ def _best_stages(layer: Layer, kernel: TensorConv, layout: Layout, target: CudaT
     return kept if resident else streamed
 
 
+def _mma_steps(layer: Layer, tile: Tile) -> int:
+    """Its sums need no rounds. Long unrolled ones only make the assembler hoist loads, and spill."""
+    most = 16 // (tile.fragments * tile.channels // 8 * (3 if layer.split else 1))
+    return next((steps for steps in (4, 3, 2) if steps <= most and layer.blocks % steps == 0), 1)
+
+
 def _has_registers(kernel: TensorConv) -> bool:
+    (_, fragments, channels), (producer, consumer) = kernel.tile, kernel.registers
     if kernel.engine == "wgmma":
-        return (
-            kernel.sums <= 128
-            and kernel.fragment_registers <= 16
-            and kernel.registers.producer >= (72 if kernel.loads.by_hand else 56)
-        )
-    _, fragments, channels = kernel.tile
+        # The assembler also holds each single instruction to the count that the block starts with.
+        fits = kernel.fragment_registers <= 16 and channels // 2 + 32 <= kernel.first_registers
+        return fits and kernel.sums <= 128 and producer >= (72 if kernel.loads.by_hand else 56)
     products = kernel.round_blocks * fragments * channels // 8 * (3 if kernel.split else 1)
-    fits = kernel.sums + kernel.fragment_registers + 32 <= kernel.registers.consumer
+    fits = kernel.sums + kernel.fragment_registers + 32 <= consumer
     return fits and (products <= MOST_UNROLLED or (fragments, channels) == (1, 8))
 
 
-def _store_width(layer: Layer, layout: Layout) -> int:
+def store_width(layer: Layer, layout: Layout) -> int:
     height, width = layer.correlation.height, layer.correlation.width
-    if layout.strips == 1 and not layer.phased:
+    if layout.strip_width == width and not layer.phased:
         run = height * width
     else:
         run = math.gcd(width, layout.strip_width * len(layer.col_taps))

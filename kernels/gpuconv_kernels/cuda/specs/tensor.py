@@ -69,7 +69,8 @@ class Halo(NamedTuple):
     cols: HaloAxis
     padding_mode: int
     col_bands: Divisor  # that have cells of their own
-    row_cells: Divisor
+    run_cells: Divisor  # of one band of a row
+    row_cells: Divisor  # more, if a row's bands are filled one after the other
     panel_cells: Divisor
     band_cells: Divisor  # the most that a tile needs
     cells: Divisor  # of all bands
@@ -79,12 +80,18 @@ class Halo(NamedTuple):
     planes: int  # of a stage
 
 
-class Reduction(NamedTuple):
-    """The order of the terms: by layer of `depth` words of channels, then by tap, then by word."""
+class Order(NamedTuple):
+    """The words of a layer of the reduction go by column tap, row tap and plane, or the reverse."""
 
-    depth: Divisor
-    filter_width: Divisor
-    words: int  # of a layer: depth * taps
+    planes_first: int  # 1 for the reverse
+    last: Divisor  # the planes, or in reverse the column taps
+    row_taps: Divisor
+    words: int
+
+
+class Reduction(NamedTuple):
+    order: Order
+    depth: int  # the planes of a layer
     steps: Divisor  # of a layer
 
 
@@ -152,10 +159,11 @@ class Loads(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class TensorConv(CudaKernel):
-    body = "gpuconv_kernels.cuda.tensor.kernel:tensor_conv"
-    Args = TensorArgs
+class TensorKernel(CudaKernel):
+    """Producer warps fill a ring of stages, and consumer warps multiply what is in it."""
+
     tensor_cores: ClassVar[bool] = True
+    spare_registers: ClassVar[int] = 40  # of a consumer, besides sums and fragments
 
     format: Format
     split: bool  # three TF32 products for each term
@@ -164,29 +172,10 @@ class TensorConv(CudaKernel):
     steps: int  # of a round
     row_taps: PhaseTaps
     col_taps: PhaseTaps
-    loads: Loads
-    bundle: int  # the planes that a producer loads for each cell it looks up
-    folds: bool  # the padding is not zeros
-    store: int  # the pixels of one store
-    residual: bool
-    activation: int
 
     @property
     def threads(self) -> int:
         return 32 * self.tile.warps + PRODUCERS
-
-    @property
-    def resident_blocks(self) -> int:
-        return 2 if self.tile.warps == 4 else 1
-
-    @property
-    def slot_bytes(self) -> int:
-        return 4 if self.loads.by_hand else self.format.itemsize
-
-    @property
-    def block_bytes(self) -> int:
-        """Of the weights that one step multiplies by, for one phase."""
-        return STEP_BYTES * self.tile.channels * (1 + self.split)
 
     @property
     def positions(self) -> int:
@@ -195,10 +184,6 @@ class TensorConv(CudaKernel):
     @property
     def filter_shape(self) -> tuple[int, int]:
         return max(map(max, self.row_taps)) + 1, max(map(max, self.col_taps)) + 1
-
-    @property
-    def round_blocks(self) -> int:
-        return self.steps // self.positions * math.prod(self.filter_shape)
 
     @property
     def sums(self) -> int:
@@ -218,14 +203,64 @@ class TensorConv(CudaKernel):
         room = 16 if self.sums * (1 + self.split) > 32 else 32
         return max(1, min(256 // work, room // self.fragment_registers, (self.steps + 1) // 2))
 
+    @property
+    def first_registers(self) -> int:
+        """Of each thread, as the block starts."""
+        return 65536 // (self.threads * self.resident_blocks) // 8 * 8
+
     @functools.cached_property
     def registers(self) -> Registers:
         """wgmma consumers take what they need from the producers' share, which may leave too little."""
-        each = min(65536 // (self.threads * self.resident_blocks), 255) // 8 * 8
+        each = self.first_registers
         held = self.sums * (1 + self.split) + 2 * self.burst * self.fragment_registers
-        needed = -(-max(held + 32, self.sums + 48) // 8) * 8 if self.engine == "wgmma" else 0
+        needed = (
+            -(-max(held + self.spare_registers, self.sums + self.spare_registers + 8) // 8) * 8
+            if self.engine == "wgmma"
+            else 0
+        )
         extra = max(0, needed - each)
         return Registers(each - extra * self.tile.warps // 4, each + extra)
+
+    @property
+    def arithmetic(self) -> str:
+        """For `explain`."""
+        numbers = "split " * self.split + "TF32" if self.format.itemsize == 4 else self.format.name
+        return f"{'mma.sync' if self.engine == 'mma' else 'wgmma'} on {numbers}"
+
+    @property
+    def octets_at_once(self) -> int:
+        """Of B, for one ldmatrix."""
+        return 1 if self.split or self.tile.channels % 16 else 2
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorConv(TensorKernel):
+    body = "gpuconv_kernels.cuda.tensor.kernel:tensor_conv"
+    Args = TensorArgs
+
+    loads: Loads
+    bundle: int  # the planes that a producer loads for each cell it looks up
+    folds: bool  # the padding is not zeros
+    store: int  # the pixels of one store
+    residual: bool
+    activation: int
+
+    @property
+    def resident_blocks(self) -> int:
+        return 2 if self.tile.warps == 4 else 1
+
+    @property
+    def slot_bytes(self) -> int:
+        return 4 if self.loads.by_hand else self.format.itemsize
+
+    @property
+    def block_bytes(self) -> int:
+        """Of the weights that one step multiplies by, for one phase."""
+        return STEP_BYTES * self.tile.channels * (1 + self.split)
+
+    @property
+    def round_blocks(self) -> int:
+        return self.steps // self.positions * math.prod(self.filter_shape)
 
     @property
     def batch(self) -> int:
@@ -255,28 +290,38 @@ class TensorConv(CudaKernel):
         return 4 * (self.staged_lines * self.line_pitch + self.tile.channels)
 
 
+class Gather(NamedTuple):
+    """A block reads runs of w: one for each outer channel, of all the taps of its inner channels."""
+
+    inner_is_out: int
+    run: Divisor
+    taps: Divisor
+    runs: int
+    run_stride: int
+    group_stride: int
+
+
 class PackArgs(NamedTuple):
     w: Buffer
     packed: Buffer
-    words: int  # to write, the low parts aside
+    gather: Gather
+    order: Order
+    depth: int
+    blocks: int  # of a layer
+    filter_width: int
+    flipped: int
     first_column: int
     channel_tiles: Divisor
     octets: Divisor  # of a tile's channels
     layers: Divisor
-    blocks: Divisor  # of a layer
-    depth: Divisor
-    taps: int
-    first_tap: int
-    tap_step: int
     in_channels: int
     out_channels: int
-    group_stride: int
-    out_stride: int
-    in_stride: int
 
 
 @dataclasses.dataclass(frozen=True)
 class PackWeights(CudaKernel):
+    """A block packs one layer of the reduction for eight output channels."""
+
     body = "gpuconv_kernels.cuda.tensor.weights:pack_weights"
     Args = PackArgs
 
@@ -284,5 +329,9 @@ class PackWeights(CudaKernel):
     split: bool
 
     @property
+    def threads(self) -> int:
+        return 128
+
+    @property
     def resident_blocks(self) -> int:
-        return 8
+        return 12

@@ -36,20 +36,26 @@ def slot_of(halo: Value, place: Value, origin: Value) -> Value:
 
 
 @device
-def _tap_slot(axis: Value, tap: Value, position_slots: Value) -> Value:
+def tap_slot(axis: Value, tap: Value, position_slots: Value) -> Value:
     shifts, band = divide(tap * axis.tap_step + axis.lead, axis.period)
     return shifts * axis.shift * position_slots + band * axis.band_slots
 
 
 @device
-def term_slot(halo: Value, reduction: Value, step: Value, word: Value) -> Value:
-    """How far from a pixel's own slot a word of one of a stage's steps lies.
+def locate_term(order: Value, index: Value) -> Value:
+    """The plane, row tap and column tap of a word of a layer.
 
-    Words past the last tap have zero weights. They repeat a word of the same window, so that they bring
-    in no NaN that the output does not have already.
+    Words past the last get zero weights. They repeat it, and so bring in no NaN from outside the window.
     """
+    rest, last = divide(min(index, order.words - 1), order.last)
+    first, r = divide(rest, order.row_taps)
+    return (first, r, last) if order.planes_first else (last, r, first)
+
+
+@device
+def term_slot(halo: Value, reduction: Value, step: Value, word: Value) -> Value:
+    """How far from a pixel's own slot a word of one of a stage's steps lies."""
     layer, step = divide(step, reduction.steps)
-    tap, plane = divide(min(step * STEP_WORDS + word, reduction.words - 1), reduction.depth)
-    r, s = divide(tap, reduction.filter_width)
-    plane += layer * reduction.depth.value
-    return plane * halo.plane_slots + _tap_slot(halo.rows, r, halo.row_slots) + _tap_slot(halo.cols, s, 1)
+    plane, r, s = locate_term(reduction.order, step * STEP_WORDS + word)
+    start = (layer * reduction.depth + plane) * halo.plane_slots
+    return start + tap_slot(halo.rows, r, halo.row_slots) + tap_slot(halo.cols, s, 1)

@@ -22,10 +22,7 @@ LOW_HALVES, HIGH_HALVES = 0x5410, 0x7632
 _source_index = device(source_index)
 
 
-def make_map_cells(config: TensorConv) -> Any:
-    format, folds, tile_pixels = config.format, config.folds, config.tile.pixels
-    cell_slots, slot_bytes = config.loads.slots, config.slot_bytes
-
+def make_input_at(folds: bool) -> Any:
     @device
     def input_at(axis: Value, position: Value, band: Value, mode: Value) -> Value:
         index = position * axis.stride + band * axis.dilation - axis.before
@@ -33,21 +30,32 @@ def make_map_cells(config: TensorConv) -> Any:
             return _source_index(index, axis.size, mode)
         return select(within(index, axis.size), index, NOWHERE)
 
+    return input_at
+
+
+def make_map_cells(config: TensorConv) -> Any:
+    format, input_at, tile_pixels = config.format, make_input_at(config.folds), config.tile.pixels
+    cell_slots, slot_bytes = config.loads.slots, config.slot_bytes
+
     @device
     def map_cell(halo: Value, pixels: Value, entry: Value, origin: Value, last_slot: Value) -> Value:
         rest, col_band = divide(entry, halo.col_bands)
         row_band, index = divide(rest, halo.band_cells)
-        index += origin[1] * halo.row_cells.value + origin[2] // cell_slots
+        whole_rows = halo.run_cells.value < halo.row_cells.value
+        index += origin[1] * halo.row_cells.value + select(whole_rows, 0, origin[2] // cell_slots)
         panel, index = divide(index, halo.panel_cells)
-        i, cell = divide(index, halo.row_cells)
+        i, index = divide(index, halo.row_cells)
+        run, cell = divide(index, halo.run_cells)
+        row_band += run
         sample, first_col = locate_panel(pixels, origin[0] + panel)
         row = input_at(halo.rows, i, row_band, halo.padding_mode)
         col = input_at(halo.cols, first_col + cell * cell_slots, col_band, halo.padding_mode)
         source = (sample - locate_panel(pixels, origin[0])[0]) * halo.sample_size + row * halo.cols.size + col
         slot = slot_of(halo, (origin[0] + panel, i, cell * cell_slots), origin)
         target = (slot + row_band * halo.rows.band_slots + col_band * halo.cols.band_slots) * slot_bytes
-        inside = (slot <= last_slot) & (sample < pixels.samples) & (row >= 0) & (col >= 0)
-        return select(inside, source, NOWHERE), select(slot <= last_slot, target, NOWHERE)
+        needed = within(slot, last_slot + 1)
+        inside = needed & (sample < pixels.samples) & (row >= 0) & (col >= 0)
+        return select(inside, source, NOWHERE), select(needed, target, NOWHERE)
 
     @device
     def map_cells(

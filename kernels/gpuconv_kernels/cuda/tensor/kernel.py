@@ -3,74 +3,59 @@
 from collections.abc import Callable
 from typing import Any
 
-from gpuconv_kernels.cuda.integers import wide
-from gpuconv_kernels.cuda.memory import address, pointer, shared_memory
+from gpuconv_kernels.cuda.integers import as_word, wide
+from gpuconv_kernels.cuda.memory import pointer
 from gpuconv_kernels.cuda.pipeline import (
     arrive,
     arrive_after_copies,
-    claim_registers,
     copy_async,
     copy_bulk,
     emptied,
     filled,
     first_turn,
     group_barrier,
+    make_take_role,
     next_turn,
     open_ring,
-    release_registers,
+    shared_address,
     wait_for_copies,
     wait_until_emptied,
     wait_until_filled,
 )
-from gpuconv_kernels.cuda.ptx import barrier, block_x, grid_x, opaque, shuffle, thread_index, warp_barrier
-from gpuconv_kernels.cuda.registers import INT32, registers, select
-from gpuconv_kernels.cuda.specs.tensor import PRODUCERS, STEP_WORDS, WARPGROUP, TensorConv
+from gpuconv_kernels.cuda.ptx import barrier, block_x, grid_x, opaque, thread_index, warp_barrier
+from gpuconv_kernels.cuda.registers import INT32, UINT32, registers, select
+from gpuconv_kernels.cuda.specs.tensor import PRODUCERS, TensorConv
 from gpuconv_kernels.cuda.tensor.geometry import locate_tile, term_slot
 from gpuconv_kernels.cuda.tensor.halo import make_fill_halo, make_map_cells
-from gpuconv_kernels.cuda.tensor.products import make_find_rows, make_multiply
-from gpuconv_kernels.cuda.tensor.results import make_epilogue_steps
+from gpuconv_kernels.cuda.tensor.products import make_find_rows, make_multiply_halo
+from gpuconv_kernels.cuda.tensor.results import MOST_BIASES, make_load_biases, make_write_results
 from gpuconv_kernels.cuda.toolchain import Value, device
-from gpuconv_kernels.formats import FLOAT32, UINT8
+from gpuconv_kernels.formats import FLOAT32
 
 PRODUCER_BARRIER = 1
 
 
 @device
-def _shared(offset: Value) -> Value:
-    return address(shared_memory(UINT8)) + offset
-
-
-@device
 def _weights(shared: Value, chunk: Value, stage: Value) -> Value:
-    return _shared(shared.weights + select(shared.resident != 0, chunk, stage) * shared.weight_bytes)
+    return shared_address(shared.weights + select(shared.resident != 0, chunk, stage) * shared.weight_bytes)
 
 
 def tensor_conv(config: TensorConv) -> Callable:
     threads, warps, steps = config.threads, config.tile.warps, config.steps
-    produce, consume = _make_produce(config), _make_consume(config)
+    take_role = make_take_role(config, _make_produce(config), _make_consume(config))
     arrivals = PRODUCERS * (_copies_by_thread(config) + config.loads.by_hand)
-    producer_registers, consumer_registers = config.registers
-    trades_registers = producer_registers != consumer_registers
 
     def kernel(args: Value) -> None:
         thread = thread_index()
         if thread == 0:
             open_ring(args.shared.stages, arrivals, warps)
-        taps = pointer(_shared(args.shared.tap_table), INT32)
-        for i in range(thread, args.work.rounds * steps * STEP_WORDS, threads):
-            word = i % STEP_WORDS // 2 + i % 2 * 4  # a lane's two words lie side by side
-            taps[i] = 4 * term_slot(args.halo, args.reduction, i // STEP_WORDS, word)
+        taps = pointer(shared_address(args.shared.tap_table), UINT32)
+        for i in range(thread, 4 * args.work.rounds * steps, threads):  # a lane's two words of each step
+            second = as_word(term_slot(args.halo, args.reduction, i // 4, i % 4 + 4))
+            taps[i] = second << 16 | term_slot(args.halo, args.reduction, i // 4, i % 4)
         barrier()
 
-        warp = shuffle(thread // 32, 0)  # tells the assembler that whole warps branch together
-        if warp >= warps:
-            if trades_registers:
-                release_registers(producer_registers)
-            produce(args, thread % WARPGROUP)
-        else:
-            if trades_registers:
-                claim_registers(consumer_registers)
-            consume(args, warp, thread % WARPGROUP)
+        take_role(args, thread)
 
     return kernel
 
@@ -95,7 +80,7 @@ def _make_produce(config: TensorConv) -> Any:
     @device
     def produce(args: Value, thread: Value) -> None:
         work, shared, (stage, lap) = args.work, args.shared, first_turn()
-        table = pointer(_shared(shared.cell_table), INT32)
+        table = pointer(shared_address(shared.cell_table), INT32)
         for index in range(block_x(), work.tiles, grid_x()):
             first, column, group, _ = locate_tile(work, index, tile_pixels)
             source = map_cells(args.halo, args.pixels, table, thread, first, group)
@@ -106,7 +91,12 @@ def _make_produce(config: TensorConv) -> Any:
                     packed = args.packed + wide((column * work.chunks + chunk) * shared.weight_bytes)
                     fill_weights(_weights(shared, chunk, stage), packed, shared.weight_bytes, stage, thread)
                 fill_halo(
-                    args.halo, table, thread, source, chunk, _shared(shared.halos + stage * shared.halo_bytes)
+                    args.halo,
+                    table,
+                    thread,
+                    source,
+                    chunk,
+                    shared_address(shared.halos + stage * shared.halo_bytes),
                 )
                 if copies:
                     arrive_after_copies(filled(stage))
@@ -123,39 +113,37 @@ def _make_produce(config: TensorConv) -> Any:
 def _make_consume(config: TensorConv) -> Any:
     tile_pixels, fragments, octets = config.tile.pixels, config.tile.fragments, config.tile.channels // 8
     row_phases, col_phases, steps = len(config.row_taps), len(config.col_taps), config.steps
+    alone = config.tile.warps == 4
     round_bytes, staging_bytes = config.round_blocks * config.block_bytes, config.staging_bytes
-    find_rows, multiply = make_find_rows(config), make_multiply(config)
-    load_biases, write_results = make_epilogue_steps(config)
+    find_rows, multiply = make_find_rows(config), make_multiply_halo(config)
+    load_biases, write_results = make_load_biases(config), make_write_results(config)
 
     @device
     def consume(args: Value, warp: Value, thread: Value) -> None:
         work, shared, lane, (stage, lap) = args.work, args.shared, thread % 32, first_turn()
-        taps = pointer(_shared(shared.tap_table), INT32) + lane % 4 * 2
-        staging = pointer(_shared(shared.staging + warp // 4 * staging_bytes), FLOAT32)
+        taps = pointer(shared_address(shared.tap_table), UINT32) + lane % 4
         for index in range(block_x(), work.tiles, grid_x()):
             tile = locate_tile(work, index, tile_pixels)
-            rows, biases = registers((fragments, 2), INT32), registers(2, FLOAT32)
+            rows, biases = registers((fragments, 2), INT32), registers(MOST_BIASES, FLOAT32)
             load_biases(biases, args.results, tile, opaque(thread))
             find_rows(rows, args.halo, args.pixels, tile[0], warp, opaque(lane))
             sums = registers((row_phases, col_phases, fragments, octets, 4), FLOAT32)
             for chunk in range(work.chunks):
                 halo, weights = (
-                    _shared(shared.halos + stage * shared.halo_bytes),
+                    shared_address(shared.halos + stage * shared.halo_bytes),
                     _weights(shared, chunk, stage),
                 )
                 wait_until_filled(stage, lap)
                 for i in range(work.rounds):
-                    multiply(
-                        sums,
-                        rows,
-                        (halo, args.halo.plane_slots, i * steps, taps),
-                        weights + i * round_bytes,
-                        lane,
-                    )
+                    round = halo, args.halo.plane_slots, taps, i * steps, args.reduction.steps.value
+                    multiply(sums, rows, round, weights + i * round_bytes, lane)
                 warp_barrier()
                 if lane == 0:
                     arrive(emptied(stage))
                 stage, lap = next_turn(stage, lap, shared.stages)
-            write_results(sums, biases, args, tile, warp // 4, staging, thread)
+            tile = locate_tile(work, opaque(index), tile_pixels)  # again, to spare registers meanwhile
+            warpgroup = 0 if alone else opaque(warp) // 4  # a barrier chosen at run time reserves all 16
+            staging = pointer(shared_address(shared.staging + warpgroup * staging_bytes), FLOAT32)
+            write_results(sums, biases, args, tile, warpgroup, staging, opaque(thread))
 
     return consume
