@@ -24,8 +24,9 @@ def operands(problem):
     return [normal(each.shape, problem.format.name, seed) for seed, each in enumerate(problem.inputs)]
 
 
-def check_all_passes(schedule, format, target, x_shape, w_shape, **geometry):
-    problem, bound = layer(format, x_shape, w_shape, **geometry)._replace(bias=True), BOUNDS[format.name]
+def check_all_passes(schedule, format, target, x_shape, w_shape, bound=None, **geometry):
+    problem = layer(format, x_shape, w_shape, **geometry)._replace(bias=True)
+    bound = bound or BOUNDS[format.name]
     (x, w, bias), dy = operands(problem), normal(problem.y_shape, format.name, 3)
     expected = reference.conv2d(x, w, bias, **geometry)
     for (y,) in results(schedule, problem, target, x, w, bias):
