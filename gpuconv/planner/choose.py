@@ -10,7 +10,7 @@ from gpuconv.problem import ActivationGradient, BiasGradient, Conv, FoldPadding,
 
 # In order of preference. Named, not imported, so that a call loads only the schedules it reaches.
 CPU_SCHEDULES: dict[type, tuple[str, ...]] = {
-    Conv: ("depthwise:depthwise", "winograd:winograd", "dense:dense"),
+    Conv: ("depthwise:depthwise", "winograd.schedule:winograd", "dense:dense"),
     Pool: ("pool:pool",),
     FoldPadding: ("elementwise:fold_padding",),
     BiasGradient: ("elementwise:bias_gradient",),
@@ -21,6 +21,7 @@ CUDA_SCHEDULES: dict[type, tuple[str, ...]] = CPU_SCHEDULES | {
         "depthwise:depthwise",
         "tensor.schedule:tensor_cores",
         "tensor_wgrad:tensor_core_gradient",
+        "depthwise:narrow_groups",
         "fma:fma",
     ),
     Pool: ("pool:global_average", "pool:tiled", "pool:general"),

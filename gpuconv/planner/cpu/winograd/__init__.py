@@ -1,0 +1,1 @@
+"""Plans for convolution by minimal filtering. Terms and layouts are those of specs/winograd.py."""

@@ -1,0 +1,1 @@
+"""Convolution by minimal filtering. Terms and layouts are those of specs/winograd.py."""
