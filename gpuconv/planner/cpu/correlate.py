@@ -19,6 +19,7 @@ from gpuconv.planner.cpu.staging import (
     InPlace,
     Layout,
     elapsed,
+    is_pointwise,
     layouts,
     shares,
 )
@@ -48,9 +49,8 @@ def correlate(problem: Conv, target: CpuTarget) -> Iterator[Plan]:
     first_launches, workspace = [], {}
     if format != format.accumulator:
         weights, count = Buffer("wide_w"), math.prod(problem.w_shape)
-        first_launches.append(
-            add_parts(AddParts(format, format.accumulator, kernel.lanes), Buffer("w"), weights, count)
-        )
+        widen = AddParts(format, format.accumulator, kernel.lanes)
+        first_launches.append(add_parts(widen, Buffer("w"), weights, count))
         workspace[weights.name] = count * format.accumulator.itemsize
     tasks = banded(task, format) if problem.padding_mode == ZEROS else [task]
     parts = [_Part(problem, each, kernel, target) for each in tasks]
@@ -74,9 +74,8 @@ def _tile(problem: Conv, out_channels: int, target: CpuTarget) -> Correlate:
     heights = (8, 6, 4, 3, 1) if target.vector_registers >= 32 else (4, 3, 1)
     rows = min(heights, key=lambda rows: round_up(out_channels, rows) * (1 + 1.2 / rows))
     lanes = target.vector_bytes // problem.format.accumulator.itemsize
-    return Correlate(
-        problem.format, lanes, rows, min((target.vector_registers - 1) // (rows + 1), _MOST_VECTORS)
-    )
+    vectors = min((target.vector_registers - 1) // (rows + 1), _MOST_VECTORS)
+    return Correlate(problem.format, lanes, rows, vectors)
 
 
 class _Part:
@@ -89,30 +88,27 @@ class _Part:
         self.phase_taps = np.array([rows.window.taps * cols.window.taps for rows, cols in self.phases])
         self.taps, self.busy = int(self.phase_taps.sum()), int(np.count_nonzero(self.phase_taps))
         # The order of the sum follows from the chunk, so the chunk depends on nothing but the layer.
-        self.chunks = ceil_div(
-            task.in_channels, max(1, _CHUNK_TERMS * max(1, self.busy) // max(1, self.taps))
-        )
+        most = max(1, _CHUNK_TERMS * max(1, self.busy) // max(1, self.taps))
+        self.chunks = ceil_div(task.in_channels, most)
         self.chunk = ceil_div(task.in_channels, self.chunks)
         rows, cols = (phase.window for phase in self.phases[0])
         self.grid = problem.N, rows.out, cols.out
         self.source = Images(task.source, problem.groups * task.in_channels, rows.size, cols.size)
         self.result = Images(task.result, problem.groups * task.out_channels, task.height, task.width)
-        # Then no vector reaches past its plane.
-        self.is_pointwise = problem.cols[:6] == (cols.size, cols.size, 1, 1, 1, 0) and problem.rows[:6] == (
-            1,
-            1,
-            1,
-            1,
-            1,
-            0,
-        )
 
     def _layouts(self) -> Iterator[Layout]:
         task, lanes = self.task, self.kernel.lanes
-        windows = ([phase.window for phase in phases] for phases in (task.row_phases, task.col_phases))
-        for layout in layouts(*self.grid, *windows, lanes, self.kernel.vectors * lanes):
-            is_whole = self.is_pointwise and layout.blocking.images == 1 and self.source.width % lanes == 0
-            if is_whole and InPlace.suits(layout, self.source, self.problem.format):
+        rows, cols = ([phase.window for phase in phases] for phases in (task.row_phases, task.col_phases))
+        # Then no vector reaches into padding, or past its plane.
+        is_whole = (
+            is_pointwise(self.problem.rows) and is_pointwise(self.problem.cols) and task.width % lanes == 0
+        )
+        for layout in layouts(self.grid, rows, cols, lanes, self.kernel.vectors * lanes):
+            if (
+                is_whole
+                and layout.blocking.images == 1
+                and InPlace.suits(layout, self.source, self.problem.format)
+            ):
                 yield InPlace(layout, self.source)
             else:
                 yield layout
@@ -123,15 +119,14 @@ class _Part:
         vectors, panels = layout.mean_vectors(), ceil_div(task.out_channels, kernel.rows)
         held = layout.held(self.chunk) * self.sum_format.itemsize
         spill = max(0, held / l2_bytes - 0.4)
-        products = (
-            panels * kernel.rows * task.in_channels * self.taps * max(vectors + 0.05, 1.8) / FMAS_PER_CYCLE
-        )
-        # Taps that share a plane find it in the first-level cache.
-        cycles = products * (1 + 0.03 * layout.planes / max(1, self.taps) + 0.4 * spill)
+        products = panels * kernel.rows * task.in_channels * self.taps * max(vectors + 0.05, 1.8)
+        streamed = layout.planes / max(
+            1, self.taps
+        )  # taps that share a plane find it in the first-level cache
+        cycles = products / FMAS_PER_CYCLE * (1 + 0.03 * streamed + 0.4 * spill)
         cycles += panels * self.chunks * (60 + 25 * self.busy * (vectors / kernel.vectors + 0.5))
-        runs = layout.blocking.images * (
-            layout.blocking.rows if layout.cols.halo or len(self.phases) > 1 else 1
-        )
+        is_contiguous = layout.cols.halo == 0 and len(self.phases) == 1
+        runs = layout.blocking.images * (1 if is_contiguous else layout.blocking.rows)
         cycles += task.out_channels * (3 * len(self.phases) * vectors + 3 * runs * len(task.row_phases) + 15)
         weights = task.out_channels * task.in_channels * self.taps
         if weights * self.sum_format.itemsize > l2_bytes / 4:
@@ -171,11 +166,8 @@ class _Part:
         if math.prod(self.problem.w_shape) * self.sum_format.itemsize <= 4 * self.target.l2_bytes:
             return inputs, lookahead.NOTHING, results
         inner, outer = sorted([(task.weight_in_stride, self.chunk), (task.weight_out_stride, panel)])
-        return (
-            inputs,
-            lookahead.runs(self.sum_format, np.arange(outer[1]) * outer[0], math.prod(inner)),
-            results,
-        )
+        weights = lookahead.runs(self.sum_format, np.arange(outer[1]) * outer[0], math.prod(inner))
+        return inputs, weights, results
 
     def launch(self, choice: _Choice, weights: Buffer) -> Launch:
         problem, task, kernel, (_, layout, share) = self.problem, self.task, self.kernel, choice

@@ -16,6 +16,7 @@ from gpuconv_kernels.cpu.specs.staging import VECTOR_STRIDES, Blocking, Images, 
 from gpuconv_kernels.formats import Format
 from gpuconv_kernels.window import Axis
 
+# Costs are rough cycle counts, fitted on an x86 core. They rank plans, and need not predict times.
 CYCLES_PER_SECOND = 3e9
 FMAS_PER_CYCLE = 2
 MOST_POSITIONS = 4096  # in a block
@@ -56,12 +57,13 @@ def footprints(windows: Sequence[Axis]) -> list[Footprint]:
     return [shared, apart] if halo else [shared]
 
 
+def is_pointwise(axis: Axis) -> bool:
+    return axis.taps == axis.stride == 1 and axis.before == 0 and axis.out == axis.size
+
+
 def flattened(problem: Conv) -> Conv:
     """The same problem with each plane as one row, if no window knows the difference."""
-    if any(
-        axis.taps > 1 or axis.stride > 1 or axis.before or axis.out != axis.size
-        for axis in (problem.rows, problem.cols)
-    ):
+    if not (is_pointwise(problem.rows) and is_pointwise(problem.cols)):
         return problem
     size = problem.rows.size * problem.cols.size
     return problem._replace(rows=Axis(1, 1, 1, 1, 1, 0, 0), cols=Axis(size, size, 1, 1, 1, 0, 0))
@@ -153,7 +155,11 @@ class InPlace(Layout):
     def suits(layout: Layout, source: Images, format: Format) -> bool:
         plane = source.height * source.width
         is_aliased = plane * format.itemsize % _ALIASING_BYTES == 0
-        fits = layout.blocking.images * source.channels * plane < SIZE_LIMIT
+        reach = (
+            layout.blocking.rows * layout.rows.stride * source.width
+            + layout.blocking.cols * layout.cols.stride
+        )
+        fits = layout.blocking.images * source.channels * plane + reach < SIZE_LIMIT
         return layout.is_compact and format == format.accumulator and fits and not is_aliased
 
     def staged_size(self, channels: int) -> int:
@@ -207,12 +213,12 @@ def _block_shapes(N: int, height: int, width: int, span: int) -> Iterator[tuple[
 
 
 def layouts(
-    N: int, height: int, width: int, rows: Sequence[Axis], cols: Sequence[Axis], lanes: int, span: int
+    grid: tuple[int, int, int], rows: Sequence[Axis], cols: Sequence[Axis], lanes: int, span: int
 ) -> Iterator[Layout]:
-    """Layouts for a batch of outputs, whose inputs are those of all the given windows."""
+    """Layouts for a grid of images, rows and columns of outputs, whose inputs are those of all the windows."""
     choices = list(itertools.product(footprints(rows), footprints(cols)))
-    for shape in _block_shapes(N, height, width, span):
-        blocking = Blocking(N, height, width, *shape, ceil_div(height, shape[1]), ceil_div(width, shape[2]))
+    for shape in _block_shapes(*grid, span):
+        blocking = Blocking(*grid, *shape, *map(ceil_div, grid[1:], shape[1:]))
         for row_footprint, col_footprint in choices:
             yield Layout(blocking, row_footprint, col_footprint, lanes)
 

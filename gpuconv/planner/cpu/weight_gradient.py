@@ -67,30 +67,23 @@ class _Layer:
         self.lanes = target.vector_bytes // self.sum_format.itemsize
         self.spans = inside(rows), inside(cols)
         products = math.prod(sum(end - first for first, end in axis) for axis in self.spans)
-        self.unpadded = products / (
-            self.taps * rows.out * cols.out
-        )  # the share of products that read the image
+        self.unpadded = products / (self.taps * rows.out * cols.out)  # the share that reads the image
 
     def _kernel(self, pixel_lanes: bool) -> WeightGradient:
         registers = self.target.vector_registers
         rows = 4 if registers < 32 else 6 if pixel_lanes else 8
-        return WeightGradient(
-            self.problem.format, self.lanes, rows, (registers - 1) // (rows + 1), pixel_lanes
-        )
+        vectors = (registers - 1) // (rows + 1)
+        return WeightGradient(self.problem.format, self.lanes, rows, vectors, pixel_lanes)
 
     def orders(self) -> Iterator["_Order"]:
         problem, by_filters, by_pixels = self.problem, self._kernel(False), self._kernel(True)
         # Tiles of one tap each can skip the zero padding, if there are channels enough to fill them.
         work = round_up(self.C, by_filters.rows) / self.C * self.unpadded + 32 / (self.C * self.K)
-        skips = (
-            problem.padding_mode == ZEROS
-            and self.unpadded < 1
-            and 1 < self.taps <= _MOST_KINDS
-            and work < 1.01
-        )
+        has_zeros = problem.padding_mode == ZEROS and self.unpadded < 1
+        skips = has_zeros and 1 < self.taps <= _MOST_KINDS and work < 1.01
         may_stay = (skips or self.unpadded == 1) and problem.cols.stride <= problem.cols.taps
         grid = problem.N, problem.rows.out, problem.cols.out
-        for layout in layouts(*grid, [problem.rows], [problem.cols], self.lanes, 3 * self.lanes):
+        for layout in layouts(grid, [problem.rows], [problem.cols], self.lanes, 3 * self.lanes):
             if may_stay and InPlace.suits(layout, self.x, problem.format):
                 yield _Order(self, by_filters, InPlace(layout, self.x), skips)
             yield _Order(self, by_filters, layout, skips)
@@ -118,10 +111,8 @@ class _Order:
         self.runs, self.run = (images, rows * cols) if is_contiguous else (images * rows, cols)
         self.steps = self.runs * ceil_div(self.run, kernel.lanes if kernel.pixel_lanes else 1)
 
-        repaid, wanted = (
-            layout.blocks * layout.pixels // _SPLIT_PIXELS,
-            ceil_div(_MOST_SPLITS, layer.problem.groups),
-        )
+        repaid = layout.blocks * layout.pixels // _SPLIT_PIXELS
+        wanted = ceil_div(_MOST_SPLITS, layer.problem.groups)
         splits = max(1, min(wanted, repaid, _SPLIT_BYTES // (layer.weights * layer.sum_format.itemsize)))
         self.split_blocks = min(ceil_div(layout.blocks, 1 << splits.bit_length() - 1), _MOST_SPLIT_BLOCKS)
         self.splits = ceil_div(layout.blocks, self.split_blocks)
@@ -132,48 +123,56 @@ class _Order:
     def _kept_panels(self, k_share: int) -> int:
         return ceil_div(k_share, self.panel) if self.split_blocks > 1 else 1
 
-    def choices(self, threads: int) -> Iterator[_Choice]:
+    def _panel_cycles(self) -> tuple[float, float]:
+        """Over all the panels of an average block: to multiply one tile, and to stage dy."""
         layer, kernel, layout, target = self.layer, self.kernel, self.layout, self.layer.target
-        columns, panels = ceil_div(layer.K, kernel.vector_filters), ceil_div(layer.K, self.panel)
+        columns = ceil_div(layer.K, kernel.vector_filters)
         filled = math.prod(layout.blocking[:3]) / (layout.blocks * layout.pixels)
-        steps = self.steps * filled * (layer.unpadded if self.kinds > 1 else 1)
-        row_bytes, sums = kernel.vectors * target.vector_bytes, self.splits * layer.problem.groups
-        overflows = self.steps * row_bytes > target.l1_bytes * 0.6
+        overflows = self.steps * kernel.vectors * target.vector_bytes > target.l1_bytes * 0.6
         if kernel.pixel_lanes:
-            stage_dy = columns * filled * ((2 + 2 * overflows) * self.steps + 3 * self.runs)
+            staging = (2 + 2 * overflows) * self.steps + 3 * self.runs
             slowdown = 1.15 + 0.1 * overflows + 0.15 * layout.planes / layer.taps
         else:
-            stage_dy = (5 + 2 * overflows) * columns * filled * self.runs * round_up(self.run, kernel.lanes)
+            staging = (5 + 2 * overflows) * self.runs * round_up(self.run, kernel.lanes)
             slowdown = {1: 1.7, 2: 1.08, 4: 1.04}.get(columns, 1)  # narrow tiles wait for their loads
-        tile = kernel.rows * columns / FMAS_PER_CYCLE * slowdown * steps + 60 * panels
-        write = columns * layer.C * layer.taps * 8
-        k_sizes = [
-            size
-            for size in shares(layer.K, kernel.vector_filters)
-            if size >= min(self.panel, layer.K) * 2 / 3
-        ]
-        for c_share in shares(
-            layer.C,
-            kernel.rows // math.gcd(kernel.rows, layer.taps // self.kinds)
-            if kernel.rows < layer.C and layer.taps <= _MOST_KINDS
-            else 1,
-        ):
-            c_share = min(c_share, layer.C)
+        products = kernel.rows * columns * self.steps * filled * (layer.unpadded if self.kinds > 1 else 1)
+        return products / FMAS_PER_CYCLE * slowdown + 60 * ceil_div(
+            layer.K, self.panel
+        ), staging * columns * filled
+
+    def _share_sizes(self) -> tuple[list[int], list[int]]:
+        """Of channels that fill whole tiles, and of filters that fill most of a panel."""
+        layer, rows = self.layer, self.kernel.rows
+        step = (
+            rows // math.gcd(rows, layer.taps // self.kinds)
+            if rows < layer.C and layer.taps <= _MOST_KINDS
+            else 1
+        )
+        least = min(self.panel, layer.K) * 2 / 3
+        k_sizes = [size for size in shares(layer.K, self.kernel.vector_filters) if size >= least]
+        return [min(size, layer.C) for size in shares(layer.C, step)], k_sizes
+
+    def choices(self, threads: int) -> Iterator[_Choice]:
+        layer, kernel, layout, target = self.layer, self.kernel, self.layout, self.layer.target
+        (tile, stage_dy), (c_sizes, k_sizes) = self._panel_cycles(), self._share_sizes()
+        row_bytes, parts = kernel.vectors * target.vector_bytes, self.splits * layer.problem.groups
+        write = 8 * parts * ceil_div(layer.K, kernel.vector_filters) * layer.C * layer.taps
+        for c_share in c_sizes:
             c_shares, tiles = ceil_div(layer.C, c_share), self._tiles(c_share)
             x_bytes = layout.held(c_share) * layer.sum_format.itemsize
             for k_share in k_sizes:
                 k_shares = ceil_div(layer.K, k_share)
                 held = x_bytes + row_bytes * (self.steps + tiles * kernel.rows * self._kept_panels(k_share))
                 spill = max(0, (held + x_bytes + self.steps * row_bytes) / target.l2_bytes - 0.9)
-                staging = 300 + steps * self.kinds + layout.staging_cycles(c_share) * (1 + spill)
-                block = c_shares * ((tiles * tile + stage_dy) * (1 + 0.04 * spill) + k_shares * staging)
-                cycles = layer.problem.groups * layout.blocks * block + sums * write
+                stage_x = 300 + self.steps * self.kinds + layout.staging_cycles(c_share) * (1 + spill)
+                block = c_shares * ((tiles * tile + stage_dy) * (1 + 0.04 * spill) + k_shares * stage_x)
+                cycles = layer.problem.groups * layout.blocks * block + write
                 cycles *= max(1, held / _MOST_SCRATCH_BYTES) ** 2
-                items = sums * c_shares * k_shares
+                items = parts * c_shares * k_shares
                 yield _Choice(elapsed(cycles, items, threads), c_share, k_share)
                 if items >= 8 * threads and not spill:
                     break
-            if sums * c_shares >= 8 * threads and 4 * held < target.l2_bytes:
+            if parts * c_shares >= 8 * threads and 4 * held < target.l2_bytes:
                 break
 
     def _lookaheads(self, choice: _Choice) -> tuple[Lookahead, Lookahead, Lookahead]:
@@ -181,13 +180,10 @@ class _Order:
         width = tile_width(ceil_div(choice.k_share, kernel.vector_filters), kernel.vectors)
         filters = min(width * kernel.vector_filters, layer.K)
         x = self.layout.input_lines(layer.x, format, choice.c_share, ceil_div(choice.k_share, self.panel))
-        dy = lookahead.box(
-            layer.dy, format, blocking.images, filters, np.arange(blocking.rows), range(blocking.cols)
-        )
-        dw = lookahead.runs(
-            layer.sum_format, np.arange(filters) * layer.C * layer.taps, choice.c_share * layer.taps
-        )
-        return x, dy, dw
+        rows, cols = np.arange(blocking.rows), range(blocking.cols)
+        dy = lookahead.box(layer.dy, format, blocking.images, filters, rows, cols)
+        starts = np.arange(filters) * layer.C * layer.taps
+        return x, dy, lookahead.runs(layer.sum_format, starts, choice.c_share * layer.taps)
 
     def _launch(self, choice: _Choice, sums: GradientSums) -> Launch:
         layer, kernel, layout, (_, c_share, k_share) = self.layer, self.kernel, self.layout, choice

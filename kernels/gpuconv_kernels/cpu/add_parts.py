@@ -11,7 +11,7 @@ def make_add_parts(config: AddParts) -> Callable:
     as_parts, as_total = pointer_to(config.parts, lanes), pointer_to(config.total, lanes)
 
     def add_parts(args: AddPartsArgs, item: int, scratch: int) -> None:
-        parts, end = as_parts(args.parts), min(args.count, (item + 1) * args.share)
+        parts, end = as_parts(args.parts), min(args.size, (item + 1) * args.share)
         for index in range(item * args.share, end, lanes):
             total = load_first(parts, index, end - index)
             for part in range(1, args.part_count):

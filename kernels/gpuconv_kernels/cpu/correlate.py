@@ -78,30 +78,15 @@ def make_correlate(config: Correlate) -> Callable:
     def multiply_panel(
         args: CorrelateArgs, queue: Pointer, chunk: _Chunk, out: int, sums: Pointer, staged: Pointer
     ) -> None:
-        filters = unroll(
-            rows, _filter, weights_of(args, chunk, out), args.weight_out_stride, args.out_channels - out - 1
-        )
-        end, pitch, accumulate = (
-            positions(chunk.block, args.staging),
-            args.output.channel_pitch,
-            chunk.channel > 0,
-        )
-        start = 0
+        last_row, end = args.out_channels - out - 1, positions(chunk.block, args.staging)
+        filters = unroll(rows, _filter, weights_of(args, chunk, out), args.weight_out_stride, last_row)
+        pitch, accumulate, start = args.output.channel_pitch, chunk.channel > 0, 0
         while start < end:
             width, steps = next_width((end - start + lanes - 1) // lanes, vectors), as_table(args.steps)
             for phase in range(args.phases):
                 tile, taps = sums + (phase * args.phase_pitch + start), as_table(args.phase_taps)[phase]
-                multiply(
-                    width,
-                    tile,
-                    pitch,
-                    accumulate,
-                    filters,
-                    staged + start,
-                    steps,
-                    chunk.channels * taps,
-                    queue,
-                )
+                count = chunk.channels * taps
+                multiply(width, tile, pitch, accumulate, filters, staged + start, steps, count, queue)
                 steps += 2 * args.chunk * taps
             start += width * lanes
 
@@ -113,18 +98,15 @@ def make_correlate(config: Correlate) -> Callable:
         for channel in range(0, args.in_channels, args.chunk):
             chunk, following = following, _chunk_at(args, item, channel + args.chunk)
             group, block, first_out, _, channels = chunk
-            inputs = stage(
-                staged, source, args.source, args.staging, block, group * args.in_channels + channel, channels
-            )
+            first_in = group * args.in_channels + channel
+            inputs = stage(staged, source, args.source, args.staging, block, first_in, channels)
             sums = as_sums(scratch + args.sums)
             for out in range(first_out, min(first_out + args.share, args.out_channels), rows):
                 look_ahead(args, queue, chunk, following, out)
                 multiply_panel(args, queue, chunk, out, sums, inputs)
                 if channel + channels == args.in_channels:
-                    outs = min(rows, args.out_channels - out)
-                    write(
-                        args.output, args.staging, block, sums, zeros, group * args.out_channels + out, outs
-                    )
+                    first, outs = group * args.out_channels + out, min(rows, args.out_channels - out)
+                    write(args.output, args.staging, block, sums, zeros, first, outs)
                 if args.chunk < args.in_channels:
                     sums += rows * args.output.channel_pitch
 

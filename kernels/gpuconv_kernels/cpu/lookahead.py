@@ -38,7 +38,7 @@ def clear(queue: Pointer) -> None:
 def ask(queue: Pointer, lookahead: Lookahead, corner: Pointer, turn: int) -> None:
     """Adds one turn's share of the lines."""
     lines, end = _as_offsets(lookahead.lines) + turn * lookahead.share, queue[_END]
-    count = max(0, min(lookahead.share, lookahead.count - turn * lookahead.share))
+    count = max(0, min(lookahead.share, lookahead.total - turn * lookahead.share))
     for index in range(0, count, lanes_of(queue)):
         store(queue, end + index, _as_addresses(load_first(lines, index, count - index)) + address_of(corner))
     queue[_END] = end + (count + _BURST - 1 & -_BURST)

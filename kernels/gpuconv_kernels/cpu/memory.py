@@ -268,9 +268,11 @@ def _emit_prefetch(builder: Any, pointer: Any, index: Any, level: int, writes: b
 @intrinsic
 def prefetch_to_write(typing: Any, pointer: Any, index: Any) -> Any:
     """Also takes the line away from other cores."""
-    return types.none(pointer, types.intp), lambda _, builder, __, values: _emit_prefetch(
-        builder, *values, 2, True
-    )
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        _emit_prefetch(builder, values[0], values[1], 2, True)
+
+    return types.none(pointer, types.intp), emit
 
 
 @intrinsic(prefer_literal=True)

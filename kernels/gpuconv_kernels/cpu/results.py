@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpuconv_kernels.activations import IDENTITY
+from gpuconv_kernels.activations import IDENTITY, RELU
 from gpuconv_kernels.cpu.epilogue import finish
 from gpuconv_kernels.cpu.helpers import Helper, inline, out_of_line
 from gpuconv_kernels.cpu.memory import Pointer, lanes_of, load, pointer_to, store_first
@@ -75,7 +75,9 @@ def make_write(format: Format, lanes: int) -> Helper:
     @inline
     def write_run(output: Output, sums: Pointer, zeros: Pointer, run: _Rows, bias: float, phase: int) -> None:
         result, first = as_data(output.images.data), _phase_sums(output, phase, sums, zeros)
-        if output.residual or output.activation != IDENTITY:
+        if output.activation == RELU:
+            _write_rows(result, first, run, bias, as_data(output.residual), RELU)
+        elif output.residual or output.activation != IDENTITY:
             write_fused(output, first, run, bias)
         elif output.col_phases == 1:
             _write_rows(result, first, run, bias, as_data(0), IDENTITY)
@@ -83,9 +85,8 @@ def make_write(format: Format, lanes: int) -> Helper:
             _write_pairs(result, first, _phase_sums(output, phase + 1, sums, zeros), run, bias)
         else:
             for col in range(output.col_phases):
-                _write_phase(
-                    result, _phase_sums(output, phase + col, sums, zeros), run, bias, col, output.col_phases
-                )
+                source = _phase_sums(output, phase + col, sums, zeros)
+                _write_phase(result, source, run, bias, col, output.col_phases)
 
     @out_of_line
     def write(
@@ -97,18 +98,17 @@ def make_write(format: Format, lanes: int) -> Helper:
         first: int,
         channels: int,
     ) -> None:
-        """Writes a number of channels from `first` on. Only a single phase can have a residual or activation."""
+        """Writes channels from `first` on. Only a single phase can have a residual or an activation."""
         images, down, across = output.images, output.row_phases, output.col_phases
-        whole_rows, spare_rows = divide(min(block.rows * down, images.height - block.row * down), down)
-        width = min(block.cols * across, images.width - block.col * across)
+        top, left = block.row * down, block.col * across
+        whole_rows, spare_rows = divide(min(block.rows * down, images.height - top), down)
+        width = min(block.cols * across, images.width - left)
         if down == across == 1 and staging.pitch == images.width == width:
             whole_rows, width = 1, whole_rows * width
         for channel in range(channels):
             bias = as_data(output.bias)[first + channel] if output.bias else zeros[0]
             for image in range(block.images):
-                start = element(
-                    images, block.image + image, first + channel, block.row * down, block.col * across
-                )
+                start = element(images, block.image + image, first + channel, top, left)
                 source = sums + (channel * output.channel_pitch + image * staging.image_pitch)
                 for phase in range(down):
                     rows = whole_rows + (phase < spare_rows)

@@ -20,6 +20,7 @@ from gpuconv_kernels.cpu.specs.staging import SCRATCH_START, Block, Images, Stag
 from gpuconv_kernels.cpu.staging import (
     as_table,
     block_at,
+    clear_runs,
     corner,
     element,
     make_copy_transposed,
@@ -59,9 +60,8 @@ def _part_at(args: WeightGradientArgs, item: int, turn: int) -> _Part:
     index, c, k = split * args.split_blocks + turn, c * args.c_share, group * args.K + k * args.k_share
     is_last = turn + 1 == args.split_blocks or index + 1 == args.blocks
     channels, end_k = min(args.c_share, args.C - c), min(k + args.k_share, (group + 1) * args.K)
-    return _Part(
-        split, block_at(args.blocking, index), turn == 0, is_last, group * args.C + c, c, channels, k, end_k
-    )
+    block = block_at(args.blocking, index)
+    return _Part(split, block, turn == 0, is_last, group * args.C + c, c, channels, k, end_k)
 
 
 @inline
@@ -102,14 +102,15 @@ def _filter_lanes(lanes: int, span: int) -> _Form:
         panel: Pointer, corner: Pointer, dy: Images, staging: Staging, block: Block, filters: int
     ) -> int:
         runs, run = _runs(block, block.cols == dy.width)
+        steps, spare = block.images * runs * run, filters % lanes
+        if spare:  # stale lanes could hold subnormal numbers, which are slow
+            clear_runs(panel + (filters - spare), steps, span, 1)
         for image in range(block.images):
             for row in range(runs):
-                source, target = (
-                    corner + element(dy, image, 0, row, 0),
-                    panel + (image * runs + row) * run * span,
-                )
+                target = panel + (image * runs + row) * run * span
+                source = corner + element(dy, image, 0, row, 0)
                 copy_transposed(target, span, source, dy.height * dy.width, filters, run)
-        return block.images * runs * run
+        return steps
 
     @inline
     def write_sums(target: Pointer, pitch: int, sums: Pointer, terms: int, filters: int) -> None:
@@ -124,10 +125,9 @@ def _pixel_lanes(lanes: int, span: int) -> _Form:
         (runs, run), count = _runs(block, staging.pitch == block.cols == window[3]), 0
         for image in range(block.images):
             for row in range(runs):
+                start = image * staging.image_pitch + row * staging.pitch
                 for col in range(0, run, lanes):
-                    steps[2 * count + 1] = (
-                        image * staging.image_pitch + row * staging.pitch + min(col, run - lanes)
-                    )
+                    steps[2 * count + 1] = start + min(col, run - lanes)
                     steps[2 * count + 2] = count * span
                     count += 1
         steps[0] = count
@@ -206,15 +206,13 @@ def make_weight_gradient(config: WeightGradient) -> Callable:
         args: WeightGradientArgs, scratch: int, x: Pointer, dy: Pointer, part: _Part, panel: _Panel
     ) -> None:
         queue, lists = as_queue(scratch + args.queue), as_table(scratch + args.step_lists)
-        terms, kinds = part.channels * args.taps, args.kinds
+        terms, kinds, accumulate = part.channels * args.taps, args.kinds, not part.is_first
         pace(queue, (terms + rows - 1) // rows * lists[0])
         for first in range(0, terms, rows * kinds):
             for kind in range(kinds):
                 left = unroll(rows, _term, x, as_table(args.terms), first + kind, kinds, terms - kinds + kind)
                 sums, steps = panel.sums + (1 + first + kind) * span, lists + kind * args.list_pitch
-                multiply(
-                    panel.width, sums, kinds * span, not part.is_first, left, dy, steps + 1, steps[0], queue
-                )
+                multiply(panel.width, sums, kinds * span, accumulate, left, dy, steps + 1, steps[0], queue)
 
     @inline
     def write_panel(args: WeightGradientArgs, part: _Part, panel: _Panel, has_bias: bool) -> None:
@@ -238,12 +236,9 @@ def make_weight_gradient(config: WeightGradient) -> Callable:
             while k < part.end_k:
                 width = next_width((part.end_k - k + vector_filters - 1) // vector_filters, vectors)
                 filters = min(width * vector_filters, part.end_k - k)
-                panel = _Panel(
-                    number, k, filters, width, as_sums(scratch + args.sums) + number * args.sums_pitch
-                )
-                panel_steps = stage_panel(
-                    dy, dy_corner(args, block, k), args.dy, args.staging, block, filters
-                )
+                sums = as_sums(scratch + args.sums) + number * args.sums_pitch
+                panel, source = _Panel(number, k, filters, width, sums), dy_corner(args, block, k)
+                panel_steps = stage_panel(dy, source, args.dy, args.staging, block, filters)
                 if has_bias:
                     sum_panel(panel.sums, turn > 0, dy, panel_steps)
                 look_ahead(args, as_queue(scratch + args.queue), part, following, panel)

@@ -9,7 +9,7 @@ from gpuconv_kernels.spec import Buffer, CpuKernel, Table
 
 
 def tile_width(left: int, vectors: int) -> int:
-    """The vectors of the next tile. The last two tiles share theirs evenly, as a narrow one waits for its loads."""
+    """The vectors of the next tile. The last two share evenly, as a narrow tile waits for its loads."""
     return left if left <= vectors else min(vectors, (left + 1) // 2)
 
 
@@ -122,7 +122,7 @@ class WeightGradient(CpuKernel):
 class AddPartsArgs(NamedTuple):
     parts: Buffer
     total: Buffer
-    count: int
+    size: int
     part_count: int
     part_pitch: int
     share: int  # elements of one work item

@@ -71,5 +71,5 @@ class Lookahead(NamedTuple):
     """The cache lines of a part of an array, to be prefetched in one or more turns."""
 
     lines: Table  # int32 offsets in bytes from the part's corner
-    count: int
+    total: int
     share: int  # of one turn
