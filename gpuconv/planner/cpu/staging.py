@@ -215,7 +215,7 @@ def _block_shapes(N: int, height: int, width: int, span: int) -> Iterator[tuple[
 def layouts(
     grid: tuple[int, int, int], rows: Sequence[Axis], cols: Sequence[Axis], lanes: int, span: int
 ) -> Iterator[Layout]:
-    """Layouts for a grid of images, rows and columns of outputs, whose inputs are those of all the windows."""
+    """For a grid of images, rows and columns of outputs, whose inputs are those of all the windows."""
     choices = list(itertools.product(footprints(rows), footprints(cols)))
     for shape in _block_shapes(*grid, span):
         blocking = Blocking(*grid, *shape, *map(ceil_div, grid[1:], shape[1:]))

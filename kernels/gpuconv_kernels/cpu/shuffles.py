@@ -87,7 +87,7 @@ def skew(typing: Any, earlier: Any, later: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = enumerate(zip(*(cgutils.unpack_tuple(builder, value) for value in values), strict=True))
         delayed = [
-            emit_shuffle(builder, *pair, range(lanes - last + i, 2 * lanes - last + i)) for i, pair in pairs
+            emit_shuffle(builder, a, b, range(lanes - last + i, 2 * lanes - last + i)) for i, (a, b) in pairs
         ]
         return context.make_tuple(builder, later, delayed)
 
