@@ -3,12 +3,12 @@ import pytest
 
 from gpuconv.planner.cpu.depthwise import depthwise
 from gpuconv.planner.plan import Unsuitable
-from gpuconv.problem import Conv
 from gpuconv_kernels.activations import ACTIVATIONS
 from gpuconv_kernels.formats import FLOAT32
-from gpuconv_kernels.window import PADDING_MODES, Axis
+from gpuconv_kernels.window import PADDING_MODES
 from tests import reference
 from tests.checks import BOUNDS, assert_close, assert_same_bits, normal, whole_numbers
+from tests.cpu.convolutions import check_all_passes, layer
 from tests.cpu.plans import TARGETS, VARIANTS, results, run
 
 # x, w, groups and the rest of the geometry
@@ -25,55 +25,29 @@ LAYERS = [
     ((20, 3, 9, 2), (3, 1, 3, 3), 3, {"padding": (5, 1), "dilation": (2, 1)}),
     ((2, 2, 1, 40_001), (2, 1, 1, 3), 2, {"padding": ((0, 0), (2, 0))}),
     ((1, 2, 140, 301), (2, 1, 3, 3), 2, {"padding": ((0, 1), (1, 4)), "stride": 2}),
+    ((1, 2, 2, 3001), (2, 1, 2, 19), 2, {"padding": (0, 9), "stride": 17}),
     ((1, 2, 700, 1), (2, 1, 5, 1), 2, {"padding": (1, 0)}),
-    ((2, 6, 9, 18), (9, 2, 2, 3), 3, {"padding": 1}),
+    ((2, 34, 3, 4), (51, 2, 2, 3), 17, {"padding": 1}),
     ((3, 17, 1, 1), (17, 1, 3, 3), 17, {"padding": 1, "stride": 2}),
     ((1, 2, 5, 6), (2, 1, 1, 1), 2, {"padding": 3, "stride": 7}),
 ]
 
 
-def layer(format, x_shape, w_shape, groups, stride=1, padding=0, dilation=1, padding_mode="zeros"):
-    windows = reference.Windows(x_shape[2:], w_shape[2:], stride, padding, dilation)
-    parts = zip(
-        x_shape[2:], windows.out, w_shape[2:], windows.stride, windows.dilation, windows.pads, strict=True
-    )
-    rows, cols = (Axis(*sizes, *pads) for *sizes, pads in parts)
-    return Conv(
-        "forward", format, *x_shape[:2], w_shape[0], groups, rows, cols, PADDING_MODES.index(padding_mode)
-    )
-
-
-def check_all_passes(format, target, x_shape, w_shape, groups, geometry):
-    problem, bound = layer(format, x_shape, w_shape, groups, **geometry), BOUNDS[format.name]
-    geometry = geometry | {"groups": groups}
-    x, w, dy = (
-        normal(shape, format.name, seed) for seed, shape in enumerate((x_shape, w_shape, problem.y_shape))
-    )
-    bias = normal(w_shape[:1], format.name)
-    expected = reference.conv2d(x, w, bias, **geometry)
-    for (y,) in results(depthwise, problem._replace(bias=True), target, x, w, bias):
-        assert_close(y, expected, bound, 1.0)
-    if not problem.padding_mode:
-        expected = reference.conv2d_grad_input(dy, w, x_shape, **geometry)
-        for (dx,) in results(depthwise, problem._replace(direction="grad_input"), target, dy, w):
-            assert_close(dx, expected, bound, 1.0)
-    expected, scale = reference.conv2d_grad_weight(dy, x, w_shape, **geometry), np.sqrt(dy[:, 0].size)
-    for dw, dbias in results(depthwise, problem._replace(direction="grad_weight", bias=True), target, dy, x):
-        assert_close(dw, expected, bound, scale)
-        assert_close(dbias, reference.bias_gradient(dy), bound, scale)
+def check_layer(format, target, x_shape, w_shape, groups, geometry):
+    check_all_passes(depthwise, format, target, x_shape, w_shape, groups=groups, **geometry)
 
 
 @pytest.mark.parametrize(("format", "width"), VARIANTS, ids=str)
 @pytest.mark.parametrize("case", LAYERS, ids=str)
 def test_every_plan_of_every_pass(format, width, case):
-    check_all_passes(format, TARGETS[width], *case)
+    check_layer(format, TARGETS[width], *case)
 
 
 @pytest.mark.parametrize("width", TARGETS)
 @pytest.mark.parametrize("mode", PADDING_MODES[1:])
 def test_padding_modes(width, mode):
     for *case, geometry in LAYERS:
-        check_all_passes(FLOAT32, TARGETS[width], *case, geometry | {"padding_mode": mode})
+        check_layer(FLOAT32, TARGETS[width], *case, geometry | {"padding_mode": mode})
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

@@ -1,9 +1,9 @@
 """Chooses the layout and the size of the blocks of a walk over planes, by a model of their cycles."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuconv.planner.cpu.walks import Tap, Walk
@@ -15,9 +15,10 @@ from gpuconv_kernels.window import ZEROS
 CLOCK_HZ = 4e9
 MAX_SHEET_BYTES = 2 << 20
 MAX_STRIPS = 64  # across a block of several rows: enough for its runs to stream
+LOADS_PER_BAND = 10  # a band across planes lasts at least as long as loading them so many times
 # Cycles, as measured on one recent core. Only their ratios decide anything but the number of threads.
 BLOCK_CYCLES, TILE_CYCLES, RUN_CYCLES = 250, 12, 12
-COPY_CYCLES, TRANSPOSE_CYCLES, LANE_CYCLES = 1.5, 4.0, 2.0  # for a vector; a lane moved by itself
+COPY_CYCLES, TRANSPOSE_CYCLES = 2.5, 4.0  # for a vector
 L2_CYCLES = 1.5  # more for each vector of sheets that outgrow the first cache
 
 
@@ -33,6 +34,7 @@ class Work(NamedTuple):
     padding_mode: int = ZEROS
     codes: tuple[int, int, int] = (0, 0, 0)  # a tap's code grows by these with its plane, row and column
     longest_sweep: int = 1
+    ragged_cycles: float = 0.0  # how much longer a tile takes that the result does not fill
     tap_cycles: float = 0.5  # the arithmetic of one tap on one vector
 
 
@@ -43,10 +45,13 @@ class Shape(NamedTuple):
     strips: int
     phases: int
     pitch: int
-    size: int  # with a spare vector at the end
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.pitch
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Blocking:
     work: Work
     target: CpuTarget
@@ -93,6 +98,7 @@ class Blocking:
         rows, cols = self.work.rows, self.work.cols
         height, width = rows.source_extent(self.row_steps), cols.source_extent(self.col_steps)
         if self.across:
+            height = rows.source_extent(self.row_steps * self.grid[1])
             height, width = max(height, rows.source_size - rows.low), max(width, cols.source_size - cols.low)
         return self._shape(height, width, cols.source_step)
 
@@ -107,7 +113,7 @@ class Blocking:
         pitch = (
             phases * strips + (phases * strips % 16 == 0)
         ) * self.lanes  # spreads a column over the cache
-        return Shape(height, strips, phases, pitch, height * pitch + self.lanes)
+        return Shape(height, strips, phases, pitch)
 
     @property
     def sheet_bytes(self) -> int:
@@ -141,18 +147,38 @@ class Blocking:
                 * (1 if self.sheet_bytes < self.target.l2_bytes // 2 else 4)
             )
         tiles = self.row_steps * self.col_steps // (self.tile * self.vector_steps) * work.result_planes
-        return self.blocks * (
-            BLOCK_CYCLES + moving + tiles * _tile_cycles(work, self.across, self.down, self.tile)
-        )
+        return self.blocks * (BLOCK_CYCLES + moving + tiles * self._mean_tile_cycles())
+
+    def _mean_tile_cycles(self) -> float:
+        work, rows = self.work, self.work.rows
+        cycles = _tile_cycles(work, self.across, self.down, self.tile)
+        if self.across and not self.down and work.padding_mode == ZEROS:  # rows of padding are skipped
+            cycles *= max(
+                0.5, 1 - rows.low * (rows.low - 1) / ((rows.high - rows.low + 1) * rows.source_size)
+            )
+        steps, span = (rows.steps, self.tile) if self.down else (work.cols.steps, self.tile_steps[1])
+        return cycles * (1 + work.ragged_cycles * bool(steps % span) / ceil_div(steps, span))
 
     def _moving_cycles(self, shape: Shape, area: int) -> float:
         if self.across:
             return round_up(area, self.lanes) * TRANSPOSE_CYCLES
-        per_vector = COPY_CYCLES if shape.phases <= 2 else LANE_CYCLES * self.lanes
+        per_vector = (
+            COPY_CYCLES
+            if shape.phases <= 2
+            else TRANSPOSE_CYCLES * round_up(shape.phases, self.lanes) / shape.phases
+        )
         return (
             shape.rows * shape.strips * shape.phases * per_vector
             + min(shape.rows + 2, shape.strips) * RUN_CYCLES
         )
+
+    def split(self, items: int) -> "Blocking":
+        """Whole planes in up to so many bands, if the arithmetic dwarfs loading the planes for each."""
+        loading = self.work.source_planes * self.source.size / self.lanes * TRANSPOSE_CYCLES
+        bands = min(items, int(self.cycles / self.blocks / (LOADS_PER_BAND * loading)))
+        if not self.across or self.down or bands < 2:
+            return self
+        return dataclasses.replace(self, row_steps=ceil_div(self.row_steps, bands))
 
     def __str__(self) -> str:
         work = self.work

@@ -1,184 +1,188 @@
 """Plans for the commonest small windows, whose kernels need no sheets."""
 
-import math
-from collections.abc import Iterator
-
-from gpuconv.planner.correlation import as_correlation
-from gpuconv.planner.cpu.elementwise import (
-    BYTES_PER_SECOND,
-    ENOUGH_ITEMS,
-    ITEM_ELEMENTS,
-    add_shares,
-    cover,
-    lanes_for,
-)
+from gpuconv.planner.cpu.add_parts import gradient_sums
+from gpuconv.planner.cpu.blocking import CLOCK_HZ
+from gpuconv.planner.cpu.elementwise import ENOUGH_ITEMS, ITEM_ELEMENTS, cover, lanes_for
 from gpuconv.planner.plan import Launch, Plan, ceil_div, round_up
 from gpuconv.planner.targets import CpuTarget
 from gpuconv.problem import Conv, Pool
 from gpuconv_kernels.cpu.specs import direct as kernels
 from gpuconv_kernels.cpu.specs.direct import DirectArgs, DirectGradientArgs, DirectKernel
-from gpuconv_kernels.formats import FLOAT64
+from gpuconv_kernels.formats import FLOAT64, Format
 from gpuconv_kernels.spec import NULL, Buffer
-from gpuconv_kernels.window import ZEROS
+from gpuconv_kernels.window import ZEROS, Axis, extent
 
-FILTER_SIDES = (3, 5, 7)  # each is a compile
-POOL_SIDES = (2, 3)
+SIDES, HALVING_POOL_SIDES = (3, 5, 7), (2, 3)  # each is a compile
 SPARE_REGISTERS = 7  # beside the sums of a weight gradient
 PLAIN_SUM_VECTORS = 256
-LEAST_WIDTH = 3  # of y, in sixteenths of a vector: narrower rows go faster across planes
-MULTIPLY_ADDS_PER_SECOND = 6e9  # in one lane
+PARTS_ELEMENTS = 1 << 18  # of the shares of a weight gradient
 
-_FLAT = "each plane as one long row, straight from memory"
-_HALVING = "row by row at a stride of 2, straight from memory"
-
-
-def _has_masks(problem: Conv | Pool, target: CpuTarget) -> bool:
-    """AVX-512 masks loads of any type, and AVX2 those of 32 bits and more."""
-    smallest = min(operand.format.itemsize for operand in problem.inputs + problem.outputs)
-    return target.vector_bytes == 64 or (target.vector_bytes == 32 and smallest >= 4)
-
-
-def _has_window(problem: Conv | Pool, sides: tuple[int, ...]) -> bool:
-    rows, cols = problem.rows, problem.cols
-    return (
-        cols.taps in sides and rows.taps in (1, cols.taps) and cols.dilation == 1 and cols.before < cols.taps
-    )
-
-
-def _halves(problem: Conv | Pool, lanes: int) -> bool:
-    rows, cols = problem.rows, problem.cols
-    is_wide = 16 * cols.out > LEAST_WIDTH * lanes
-    return cols.stride == 2 and (rows.stride == 2 or rows.out == 1) and rows.dilation == 1 and is_wide
+# By stride, kind, and whether it is the gradient for dx.
+_KERNELS: dict[tuple[int, str, bool], type[DirectKernel]] = {
+    (1, "conv", False): kernels.FlatDepthwise,
+    (1, "conv", True): kernels.FlatDepthwise,
+    (1, "avg", False): kernels.FlatAverage,
+    (1, "avg", True): kernels.FlatAverage,
+    (1, "max", False): kernels.FlatMaximum,
+    (1, "max", True): kernels.FlatMaximumGradient,
+    (2, "conv", False): kernels.HalvingDepthwise,
+    (2, "conv", True): kernels.DoublingDepthwise,
+    (2, "avg", False): kernels.HalvingAverage,
+    (2, "avg", True): kernels.DoublingAverage,
+    (2, "max", False): kernels.HalvingMaximum,
+    (2, "max", True): kernels.DoublingMaximum,
+}
+_REASONS = {
+    1: "each plane as one long row, straight from memory",
+    2: "row by row at a stride of 2, straight from memory",
+}
 
 
-def _seconds(problem: Conv | Pool, lanes: int) -> float:
-    nbytes = sum(math.prod(each.shape) * each.format.itemsize for each in problem.inputs + problem.outputs)
-    terms = math.prod(problem.y_shape) * problem.rows.taps * problem.cols.taps
-    return max(nbytes / BYTES_PER_SECOND, terms / lanes / MULTIPLY_ADDS_PER_SECOND)
-
-
-def direct_pool(problem: Pool, target: CpuTarget, divisor: int) -> Iterator[Plan]:
-    """No plan, or one. It adds in the order that tiles do."""
-    format, rows, cols, lanes = problem.format, problem.rows, problem.cols, lanes_for(problem.format, target)
-    is_plain = problem.kind == "max" or (problem.kind == "avg" and divisor)
-    if not (
-        is_plain
-        and _has_masks(problem, target)
-        and _has_window(problem, POOL_SIDES)
-        and _halves(problem, lanes)
+def direct_pool(problem: Pool, target: CpuTarget, divisor: int) -> Plan | None:
+    """At a stride of 2 it adds in the order that tiles do."""
+    is_flat = problem.cols.stride == 1
+    if problem.kind != "max" and not (problem.kind == "avg" and divisor):
+        return None
+    if not _fits(problem, target, SIDES if is_flat else HALVING_POOL_SIDES) or (
+        is_flat and problem.indices and not problem.backward
     ):
-        return
-    planes, is_max = problem.N * problem.C, problem.kind == "max"
-    kind: type[DirectKernel]
-    if problem.backward:
-        kind, left = kernels.DoublingMaximum if is_max else kernels.DoublingAverage, cols.before
-        buffers, items = (
-            (Buffer("dy"), Buffer("dx")),
-            cover(planes, rows.size, cols.size, 4 * ITEM_ELEMENTS, 2 * lanes),
+        return None
+    indices = Buffer("indices") if problem.indices else NULL
+    args = _args(problem, target, problem.backward)._replace(indices=indices, divisor=divisor)
+    kind = _KERNELS[problem.cols.stride, problem.kind, problem.backward]
+    kernel = kind(*_configuration(problem, target, args.cols, problem.backward), indices=problem.indices)
+    launch = Launch(kernel, args, (args.cover.items, 1, 1))
+    return _plan("pool", problem, target, [launch], "column by column" if is_flat else "tap by tap", {})
+
+
+def direct_depthwise(problem: Conv, target: CpuTarget) -> Plan | None:
+    taps, backward = problem.rows.taps * problem.cols.taps, problem.direction == "grad_input"
+    if not (
+        problem.C == problem.K == problem.groups
+        and problem.padding_mode == ZEROS
+        and _fits(problem, target, SIDES)
+    ):
+        return None
+    if problem.direction == "grad_weight":
+        return (
+            _weight_gradient(problem, target) if taps + SPARE_REGISTERS <= target.vector_registers else None
         )
-    else:
-        kind, left = kernels.HalvingMaximum if is_max else kernels.HalvingAverage, 0
-        buffers, items = (Buffer("x"), Buffer("y")), cover(planes, rows.out, cols.out, ITEM_ELEMENTS, lanes)
-    args = DirectArgs(
-        *buffers,
-        rows,
-        cols,
-        items,
-        1,
-        indices=Buffer("indices") if problem.indices else NULL,
-        divisor=divisor,
+    is_reversed = backward and problem.cols.stride == 1
+    args = _args(problem, target, backward)._replace(
+        weights=Buffer("w", is_reversed * (taps - 1) * problem.format.itemsize),
+        weight_step=-1 if is_reversed else 1,
+        bias=Buffer("bias") if problem.bias else NULL,
+        residual=Buffer("residual") if problem.residual else NULL,
+        activation=problem.activation,
+    )
+    kind, has_epilogue = (
+        _KERNELS[problem.cols.stride, "conv", backward],
+        problem.residual or bool(problem.activation),
     )
     launch = Launch(
-        kind(format, lanes, rows.taps, cols.taps, left, indices=problem.indices), args, (items.items, 1, 1)
+        kind(*_configuration(problem, target, args.cols, backward), has_epilogue),
+        args,
+        (args.cover.items, 1, 1),
     )
-    yield Plan("pool", _HALVING, (launch,), _seconds(problem, lanes), "tap by tap")
+    return _plan("depthwise", problem, target, [launch], "direct", {})
 
 
-def direct_depthwise(problem: Conv, target: CpuTarget) -> Iterator[Plan]:
-    """No plan, or one."""
+def direct_cycles(problem: Conv | Pool, target: CpuTarget) -> float:
+    """For one plane."""
     rows, cols, lanes = problem.rows, problem.cols, lanes_for(problem.format, target)
-    is_plain = problem.C == problem.K == problem.groups and problem.padding_mode == ZEROS
-    if not (is_plain and _has_masks(problem, target) and _has_window(problem, FILTER_SIDES)):
-        return
-    is_flat = rows.stride == cols.stride == 1 and cols.out == cols.size and cols.taps - 1 <= lanes
-    if not (is_flat or _halves(problem, lanes)):
-        return
-    if problem.direction != "grad_weight":
-        yield _correlation(problem, lanes, is_flat)
-    elif rows.taps * cols.taps + SPARE_REGISTERS <= target.vector_registers:
-        yield _weight_gradient(problem, lanes, is_flat)
-
-
-def _correlation(problem: Conv, lanes: int, is_flat: bool) -> Plan:
-    format, rows, cols, planes = problem.format, problem.rows, problem.cols, problem.N * problem.C
-    forward, weights, weight_step = problem.direction == "forward", Buffer("w"), 1
-    kind: type[DirectKernel]
-    if is_flat:
-        if not forward:
-            ((row_phase,), (col_phase,)) = (
-                (correlation := as_correlation(problem)).row_phases,
-                correlation.col_phases,
-            )
-            rows, cols = row_phase.window, col_phase.window
-            weights, weight_step = Buffer("w", (rows.taps * cols.taps - 1) * format.itemsize), -1
-        positions = rows.out * cols.out + cols.taps - 1 - cols.before
-        kind, left, items = kernels.Flat, cols.before, cover(planes, 1, positions, 4 * ITEM_ELEMENTS, lanes)
-    elif forward:
-        kind, left, items = (
-            kernels.HalvingDepthwise,
-            0,
-            cover(planes, rows.out, cols.out, ITEM_ELEMENTS, lanes),
+    taps = rows.taps * cols.taps
+    has_indices, is_max = (
+        (bool(problem.indices), problem.kind == "max") if isinstance(problem, Pool) else (False, False)
+    )
+    if cols.stride == 1:
+        terms = (
+            taps if isinstance(problem, Conv) else 2 * taps if has_indices else 2 * (rows.taps + cols.taps)
         )
-    else:
-        kind, left = kernels.DoublingDepthwise, cols.before
+        return ceil_div(rows.out * cols.out + cols.taps // 2, lanes) * (2 + 0.75 * terms) + 2 * taps
+    return (
+        rows.out * ceil_div(cols.out, lanes) * (7 + taps * (4 if has_indices else 2.5 if is_max else 1.5))
+        + 2 * taps
+    )
+
+
+def _fits(problem: Conv | Pool, target: CpuTarget, sides: tuple[int, ...]) -> bool:
+    rows, cols = problem.rows, problem.cols
+    # AVX-512 masks loads of any type, and AVX2 those of 32 bits and more.
+    smallest = min(operand.format.itemsize for operand in problem.inputs + problem.outputs)
+    has_masks = target.vector_bytes == 64 or (target.vector_bytes == 32 and smallest >= 4)
+    has_window = (
+        cols.taps in sides and rows.taps in (1, cols.taps) and cols.dilation == 1 and cols.before < cols.taps
+    )
+    is_flat = (
+        rows.stride == cols.stride == 1
+        and cols.out == cols.size
+        and cols.taps - 1 <= lanes_for(problem.format, target)
+    )
+    halves = cols.stride == 2 and (rows.stride == 2 or rows.out == 1 == rows.size) and rows.dilation == 1
+    return has_masks and has_window and (is_flat or halves)
+
+
+def _reversed(axis: Axis) -> Axis:
+    """The window by which dx gathers from dy, at stride 1."""
+    return axis._replace(
+        size=axis.out, out=axis.size, before=extent(axis.taps, axis.dilation) - 1 - axis.before
+    )
+
+
+def _args(problem: Conv | Pool, target: CpuTarget, backward: bool) -> DirectArgs:
+    rows, cols, planes, lanes = (
+        problem.rows,
+        problem.cols,
+        problem.N * problem.C,
+        lanes_for(problem.format, target),
+    )
+    if cols.stride == 1:
+        rows, cols = (_reversed(rows), _reversed(cols)) if backward else (rows, cols)
+        items = cover(planes, 1, rows.out * cols.out + cols.taps - 1 - cols.before, 4 * ITEM_ELEMENTS, lanes)
+    elif backward:
         items = cover(planes, rows.size, cols.size, 4 * ITEM_ELEMENTS, 2 * lanes)
-    args = DirectArgs(
-        Buffer("x" if forward else "dy"),
-        Buffer("y" if forward else "dx"),
-        rows,
-        cols,
-        items,
-        problem.C,
-        weights,
-        weight_step,
-        Buffer("bias") if problem.bias else NULL,
-        Buffer("residual") if problem.residual else NULL,
-        problem.activation,
-    )
-    kernel = kind(format, lanes, rows.taps, cols.taps, left, problem.residual or bool(problem.activation))
-    launch = Launch(kernel, args, (items.items, 1, 1))
-    return Plan("depthwise", _FLAT if is_flat else _HALVING, (launch,), _seconds(problem, lanes), "direct")
+    else:
+        items = cover(planes, rows.out, cols.out, ITEM_ELEMENTS, lanes)
+    source, result = ("dy", "dx") if backward else ("x", "y")
+    return DirectArgs(Buffer(source), Buffer(result), rows, cols, items, problem.C)
 
 
-def _weight_gradient(problem: Conv, lanes: int, is_flat: bool) -> Plan:
-    format, rows, cols, C = problem.format, problem.rows, problem.cols, problem.C
-    height, width = (1, rows.out * cols.out) if is_flat else (rows.out, cols.out)
+def _configuration(
+    problem: Conv | Pool, target: CpuTarget, cols: Axis, backward: bool
+) -> tuple[Format, int, int, int, int]:
+    left = cols.before if cols.stride == 1 or backward else 0
+    return problem.format, lanes_for(problem.format, target), problem.rows.taps, cols.taps, left
+
+
+def _plan(
+    schedule: str,
+    problem: Conv | Pool,
+    target: CpuTarget,
+    launches: list[Launch],
+    summation: str,
+    workspace: dict[str, int],
+) -> Plan:
+    seconds = problem.N * problem.C * direct_cycles(problem, target) / CLOCK_HZ
+    return Plan(schedule, _REASONS[problem.cols.stride], tuple(launches), seconds, summation, workspace)
+
+
+def _weight_gradient(problem: Conv, target: CpuTarget) -> Plan:
+    rows, cols, C, lanes = problem.rows, problem.cols, problem.C, lanes_for(problem.format, target)
+    height, width = (1, rows.out * cols.out) if cols.stride == 1 else (rows.out, cols.out)
     pieces = cover(problem.N, height, width, PLAIN_SUM_VECTORS * lanes, lanes)._replace(item_planes=1)
-    piece = pieces.item_rows * pieces.item_columns
+    piece, taps = pieces.item_rows * pieces.item_columns, rows.taps * cols.taps
     # With small planes, few samples and several channels at a time make a few long streams in memory.
-    batch, channels = (
-        min(16, max(1, PLAIN_SUM_VECTORS * lanes // piece)),
-        min(C, max(1, ITEM_ELEMENTS // 4 // piece)),
-    )
-    runs = ceil_div(C, channels)
-    share = round_up(
-        max(ceil_div(pieces.items, ceil_div(ENOUGH_ITEMS, runs)), 4 * ITEM_ELEMENTS // (channels * piece)),
-        batch,
-    )
+    batch = min(16, max(1, PLAIN_SUM_VECTORS * lanes // piece))
+    channels = min(C, max(1, ITEM_ELEMENTS // 4 // piece))
+    # With large ones, a share is one plane if it can be, so that item follows item in memory.
+    most_shares = max(1, min(ENOUGH_ITEMS, PARTS_ELEMENTS // (C * taps)))
+    least = max(batch, min(4, pieces.bands * pieces.panels), ITEM_ELEMENTS // (channels * piece))
+    share = round_up(ceil_div(pieces.items, most_shares), least)
     shares = ceil_div(pieces.items, share)
-    parts = Buffer("dw_parts"), Buffer("dbias_parts") if problem.bias else NULL
-    args = DirectGradientArgs(
-        Buffer("x"), Buffer("dy"), *parts, rows, cols, pieces, C, channels, pieces.items, share, batch
-    )
-    kind, left = (kernels.FlatWeightGradient, cols.before) if is_flat else (kernels.HalvingWeightGradient, 0)
-    scratch = channels * (rows.taps * cols.taps + 1) * FLOAT64.itemsize
-    launch = Launch(kind(format, lanes, rows.taps, cols.taps, left), args, (shares * runs, 1, 1), scratch)
-    additions, workspace = add_shares(problem, lanes, shares)
-    return Plan(
-        "depthwise",
-        _FLAT if is_flat else _HALVING,
-        (launch, *additions),
-        _seconds(problem, lanes),
-        "direct",
-        workspace,
-    )
+    sums = gradient_sums(problem, shares, lanes)
+    operands = Buffer("x"), Buffer("dy"), sums.dw, sums.dbias, sums.pitch
+    args = DirectGradientArgs(*operands, rows, cols, pieces, C, channels, pieces.items, share, batch)
+    kind = kernels.FlatWeightGradient if cols.stride == 1 else kernels.HalvingWeightGradient
+    grid, scratch = (shares * ceil_div(C, channels), 1, 1), channels * (taps + 1) * FLOAT64.itemsize
+    launch = Launch(kind(*_configuration(problem, target, cols, False)), args, grid, scratch)
+    return _plan("depthwise", problem, target, [launch, *sums.additions], "direct", sums.workspace)

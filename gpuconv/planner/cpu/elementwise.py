@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gpuconv.planner.cpu.add_parts import add_parts
 from gpuconv.planner.plan import Launch, Plan, ceil_div, round_up
 from gpuconv.planner.targets import CpuTarget
-from gpuconv.problem import ActivationGradient, BiasGradient, Conv, FoldPadding
+from gpuconv.problem import ActivationGradient, BiasGradient, FoldPadding
 from gpuconv_kernels.cpu.specs.dense import AddParts
 from gpuconv_kernels.cpu.specs.elementwise import (
     Fold,
@@ -32,21 +32,11 @@ def lanes_for(format: Format, target: CpuTarget) -> int:
 def cover(planes: int, height: int, width: int, cells: int, step: int = 1) -> Cover:
     """Items of about so many cells, whose rectangles start at multiples of `step` columns."""
     columns = min(width, round_up(ceil_div(width, ceil_div(width, cells)), step))
-    rows = ceil_div(height, ceil_div(height, max(1, cells // columns)))
+    rows = ceil_div(height, ceil_div(height, max(1, cells // width)))
     item_planes = min(planes, max(1, cells // (height * width)))
     return Cover(
         planes, height, width, item_planes, rows, columns, ceil_div(height, rows), ceil_div(width, columns)
     )
-
-
-def add_shares(problem: Conv | BiasGradient, lanes: int, shares: int) -> tuple[list[Launch], dict[str, int]]:
-    """The launches that add the shares of each output, and the workspaces that hold them: dw_parts for dw."""
-    launches, workspace = [], {}
-    for name, shape, format in problem.outputs:
-        kernel, count = AddParts(format.accumulator, format, lanes), math.prod(shape)
-        launches.append(add_parts(kernel, Buffer(f"{name}_parts"), Buffer(name), count, shares, count))
-        workspace[f"{name}_parts"] = shares * count * format.accumulator.itemsize
-    return launches, workspace
 
 
 def bias_gradient(problem: BiasGradient, target: CpuTarget) -> Iterator[Plan]:
@@ -57,12 +47,14 @@ def bias_gradient(problem: BiasGradient, target: CpuTarget) -> Iterator[Plan]:
     pieces, runs = N * ceil_div(plane, piece), ceil_div(K, channels)
     share = max(ceil_div(pieces, ceil_div(ENOUGH_ITEMS, runs)), 4 * ITEM_ELEMENTS // (channels * piece))
     shares = ceil_div(pieces, share)
-    args = PlaneSumsArgs(Buffer("dy"), Buffer("dbias_parts"), K, plane, channels, piece, pieces, share)
+    args = PlaneSumsArgs(Buffer("dy"), Buffer("parts"), K, plane, channels, piece, pieces, share)
     sums = Launch(PlaneSums(format, lanes), args, (runs * shares, 1, 1), channels * FLOAT64.itemsize)
-    additions, workspace = add_shares(problem, lanes, shares)
+    adder = AddParts(format.accumulator, format, lanes)
+    addition = add_parts(adder, Buffer("parts"), Buffer("dbias"), K, shares, K)
+    workspace = {"parts": shares * K * format.accumulator.itemsize}
     seconds = N * K * (plane * format.itemsize + 128) / BYTES_PER_SECOND
     reason = f"each channel is summed in {shares} shares, which are added in order"
-    yield Plan("bias gradient", reason, (sums, *additions), seconds, None, workspace)
+    yield Plan("bias gradient", reason, (sums, addition), seconds, None, workspace)
 
 
 def fold_padding(problem: FoldPadding, target: CpuTarget) -> Iterator[Plan]:

@@ -1,26 +1,34 @@
-"""The schedule for pooling: tiles of small windows where they pay, else one window at a time."""
+"""The schedule for pooling: a window in each lane where that pays, else one window at a time."""
 
 import dataclasses
-from collections.abc import Iterator
+import math
+from collections.abc import Hashable, Iterator
 
+from gpuconv.planner.cpu.adaptive import adaptive_blockings, adaptive_tiling
 from gpuconv.planner.cpu.blocking import CLOCK_HZ, Blocking, Work, blockings
-from gpuconv.planner.cpu.direct import direct_pool
+from gpuconv.planner.cpu.direct import direct_cycles, direct_pool
 from gpuconv.planner.cpu.elementwise import ITEM_ELEMENTS, cover, lanes_for
-from gpuconv.planner.cpu.tiling import Scratch, tiling_of
+from gpuconv.planner.cpu.memory import Scratch
+from gpuconv.planner.cpu.tiling import tiling_of
 from gpuconv.planner.cpu.walks import walk_of
-from gpuconv.planner.plan import Launch, Plan, ceil_div
+from gpuconv.planner.plan import Launch, Plan, ceil_div, round_up
 from gpuconv.planner.targets import CpuTarget
 from gpuconv.problem import Pool
 from gpuconv_kernels.cpu.specs import pool as kernels
-from gpuconv_kernels.cpu.specs.pool import POOL_TILE, TiledPoolArgs, WindowPoolArgs, Windows
-from gpuconv_kernels.formats import INT64, UINT8
+from gpuconv_kernels.cpu.specs.pool import (
+    POOL_TILE,
+    SHORT_WINDOW,
+    TiledPoolArgs,
+    WindowPoolArgs,
+    Windows,
+)
+from gpuconv_kernels.formats import FLOAT32, INT64, UINT8
 from gpuconv_kernels.spec import NULL, Buffer
 from gpuconv_kernels.window import Axis, counted_taps
 
 MAX_TILED_TAPS = 1024  # and strides: both set the length of the tables
 PASS_BYTES = 2 << 20  # of y and indices, when a gradient finds the choices again
 
-_TILED = {("max", False): kernels.TiledMaximum, ("max", True): kernels.TiledMaximumGradient}
 _WINDOWED = {
     (False, False): kernels.WindowAverage,
     (False, True): kernels.WindowAverageGradient,
@@ -33,29 +41,37 @@ def pool(problem: Pool, target: CpuTarget) -> Iterator[Plan]:
     if problem.kind == "max" and problem.backward and not problem.indices:
         yield _gradient_from_x(problem, target)
         return
-    problem = _simplified(problem)
-    yield from direct_pool(problem, target, _windows(problem).divisor)
-    # Tiles and windows add up in different orders, so the choice between them must not look at N.
-    lanes = lanes_for(problem.format, target)
-    typical = _blockings(problem, target, lanes)
-    tiles_win = bool(typical) and typical[0].cycles < lanes * _window_cycles(problem, lanes)
-    if not tiles_win:
-        yield _windowed(problem, target)
-    for blocking in _blockings(problem, target, problem.N * problem.C):
-        yield _tiled(problem, blocking)
-    if tiles_win:
-        yield _windowed(problem, target)
+    problem, lanes = _simplified(problem), lanes_for(problem.format, target)
+    direct = direct_pool(problem, target, _windows(problem).divisor)
+    # The ways add in different orders, so the choice between them must not look at N.
+    cycles: dict[Hashable, float] = {
+        "tap by tap": min(
+            (each.cycles / lanes for each in _blockings(problem, target, lanes)), default=math.inf
+        )
+    }
+    if direct:
+        cycles[direct.summation] = min(direct_cycles(problem, target), cycles.get(direct.summation, math.inf))
+    cycles["window by window"] = _window_cycles(problem, lanes)
+    for summation in sorted(cycles, key=cycles.__getitem__):
+        if summation == "window by window":
+            yield _windowed(problem, target)
+        choices = _blockings(problem, target, problem.N * problem.C) if summation == "tap by tap" else []
+        spare = [direct] if direct and direct.summation == summation else []
+        for blocking in choices:
+            if spare and spare[0].seconds * CLOCK_HZ < blocking.cycles:
+                yield spare.pop()
+            yield _tiled(problem, blocking)
+        yield from spare
 
 
 def _simplified(problem: Pool) -> Pool:
     """A window over a whole plane is one long row."""
-    rows, cols = problem.rows, problem.cols
-    is_whole = all(
-        axis.out == axis.dilation == 1 and axis.taps == axis.size and not axis.before for axis in (rows, cols)
-    )
-    if problem.kind != "adaptive" and is_whole:
-        return problem._replace(rows=_one_window(1), cols=_one_window(rows.size * cols.size))
-    return problem
+    axes = problem.rows, problem.cols
+    if problem.kind == "adaptive" or any(
+        axis != _one_window(axis.size)._replace(stride=axis.stride) for axis in axes
+    ):
+        return problem
+    return problem._replace(rows=_one_window(1), cols=_one_window(problem.rows.size * problem.cols.size))
 
 
 def _one_window(size: int) -> Axis:
@@ -65,9 +81,8 @@ def _one_window(size: int) -> Axis:
 def _windows(problem: Pool) -> Windows:
     rows, cols, divisor = problem.rows, problem.cols, problem.divisor
     edges = ((axis, output) for axis in (rows, cols) for output in (0, axis.out - 1))
-    if problem.kind == "avg" and all(
-        counted_taps(*edge, problem.count_include_pad) == edge[0].taps for edge in edges
-    ):
+    is_uniform = all(counted_taps(*edge, problem.count_include_pad) == edge[0].taps for edge in edges)
+    if problem.kind == "avg" and is_uniform:
         divisor = divisor or rows.taps * cols.taps
     return Windows(rows, cols, problem.kind == "adaptive", problem.count_include_pad, divisor)
 
@@ -78,12 +93,16 @@ def _buffers(problem: Pool) -> tuple[Buffer, Buffer, Buffer]:
 
 
 def _blockings(problem: Pool, target: CpuTarget, planes: int) -> list[Blocking]:
-    rows, cols = problem.rows, problem.cols
-    if problem.kind == "adaptive" or max(rows.taps * cols.taps, rows.stride * cols.stride) > MAX_TILED_TAPS:
+    rows, cols, is_max = problem.rows, problem.cols, problem.kind == "max"
+    if problem.kind == "adaptive":
+        return adaptive_blockings(problem, target, planes)
+    if (is_max and problem.backward) or max(
+        rows.taps * cols.taps, rows.stride * cols.stride
+    ) > MAX_TILED_TAPS:
         return []
     codes = (0, rows.dilation * cols.size, cols.dilation) if problem.indices == INT64 else (0, cols.taps, 1)
     walks = walk_of(rows, problem.backward), walk_of(cols, problem.backward)
-    tap_cycles = 1.5 if problem.indices else 1.0 if problem.kind == "max" else 0.5
+    tap_cycles = 2.0 if problem.indices else 1.0 if is_max else 0.5
     return blockings(
         Work(problem.format, *walks, planes, codes=codes, tap_cycles=tap_cycles), target, (POOL_TILE,)
     )
@@ -91,62 +110,57 @@ def _blockings(problem: Pool, target: CpuTarget, planes: int) -> list[Blocking]:
 
 def _tiled(problem: Pool, blocking: Blocking) -> Plan:
     scratch = Scratch()
-    tiling = tiling_of(blocking, scratch)
-    index_address = scratch.take(
-        4 * (tiling.source if problem.backward else tiling.result).size * bool(problem.indices)
-    )
-    kernel = _TILED.get((problem.kind, problem.backward), kernels.TiledAverage)(
-        problem.format, blocking.lanes, problem.indices
-    )
+    tiling = (adaptive_tiling if problem.kind == "adaptive" else tiling_of)(blocking, scratch)
+    index_address = scratch.take(FLOAT32, tiling.result.size if problem.indices else 0)
+    kind = kernels.TiledMaximum if problem.kind == "max" else kernels.TiledAverage
     args = TiledPoolArgs(*_buffers(problem), index_address, problem.backward, _windows(problem), tiling)
-    launch = Launch(kernel, args, (blocking.blocks, 1, 1), scratch.nbytes)
+    launch = Launch(
+        kind(problem.format, blocking.lanes, problem.indices), args, (blocking.blocks, 1, 1), scratch.nbytes
+    )
     return Plan("pool", str(blocking), (launch,), blocking.cycles / CLOCK_HZ, summation="tap by tap")
+
+
+def _window_vectors(problem: Pool, lanes: int) -> int:
+    height, width = (
+        ceil_div(axis.size, axis.out) + 1 if problem.kind == "adaptive" else min(axis.taps, axis.size)
+        for axis in (problem.rows, problem.cols)
+    )
+    return height * ceil_div(width, lanes)
 
 
 def _window_cycles(problem: Pool, lanes: int) -> float:
     """For one plane."""
-    rows, cols = problem.rows, problem.cols
-    height, width = (
-        ceil_div(axis.size, axis.out) + 1 if problem.kind == "adaptive" else min(axis.taps, axis.size)
-        for axis in (rows, cols)
-    )
-    outputs, vectors, copying = (
-        rows.out * cols.out,
-        height * ceil_div(width, lanes),
-        2 * rows.size * cols.size / lanes,
-    )
-    if problem.kind != "max":
+    rows, cols, vectors = problem.rows, problem.cols, _window_vectors(problem, lanes)
+    outputs, writing = rows.out * cols.out, 2 * rows.size * cols.size / lanes
+    if problem.kind == "max":
         return (
-            outputs * (8 + 4 * vectors) + copying * (outputs > 1)
+            4 * outputs + writing
             if problem.backward
-            else outputs * (10 + height + vectors)
+            else outputs * (40 + vectors * (4 if cols.dilation == 1 else 2 * lanes))
         )
     if problem.backward:
-        return 5 * outputs + 25 * rows.out * ceil_div(cols.out, lanes) + copying
-    return outputs * (40 + vectors * (4 if cols.dilation == 1 else 2 * lanes))
+        return writing if outputs == 1 else outputs * (10 + 6 * vectors) + 2 * writing
+    return outputs * (5 + 1.5 * vectors) + writing
 
 
 def _windowed(problem: Pool, target: CpuTarget) -> Plan:
     format, planes, lanes = problem.format, problem.N * problem.C, lanes_for(problem.format, target)
-    *_, height, width = problem.x_shape if problem.backward else problem.y_shape
-    cycles = _window_cycles(problem, lanes)
-    # A gradient's items are larger, as windows that cross an item's edge are visited twice.
     inputs = problem.rows.size * problem.cols.size
-    cells = 8 * ITEM_ELEMENTS if problem.backward else max(1, ITEM_ELEMENTS * height * width // inputs)
-    items = cover(planes, height, width, cells)._replace(
-        item_planes=min(planes, max(1, ITEM_ELEMENTS // inputs))
-    )
-    args = WindowPoolArgs(*_buffers(problem), _windows(problem), items)
+    item_planes = max(1, ITEM_ELEMENTS // max(inputs, problem.rows.out * problem.cols.out))
+    if problem.backward:  # larger items, as the windows that cross an item's edge are visited twice
+        items = cover(planes, problem.rows.size, problem.cols.size, 8 * ITEM_ELEMENTS)
+    else:
+        cells = max(1, ITEM_ELEMENTS * problem.rows.out * problem.cols.out // inputs)
+        items = cover(planes, problem.rows.out, problem.cols.out, cells)
+        if problem.kind != "max" and _window_vectors(problem, lanes) <= SHORT_WINDOW:
+            item_planes = round_up(item_planes, lanes)
+    items = items._replace(item_planes=min(planes, item_planes))
+    cells = items.item_planes * items.item_rows * items.item_columns + 6 * lanes
     kernel = _WINDOWED[problem.kind == "max", problem.backward](format, lanes, problem.indices)
-    sums = items.item_planes * items.item_rows * items.item_columns + 4 * lanes
-    launch = Launch(kernel, args, (items.items, 1, 1), sums * format.accumulator.itemsize * problem.backward)
-    return Plan(
-        "pool",
-        "one window at a time, with vectors along its rows",
-        (launch,),
-        planes * cycles / CLOCK_HZ,
-        "by lanes",
-    )
+    args = WindowPoolArgs(*_buffers(problem), _windows(problem), items)
+    launch = Launch(kernel, args, (items.items, 1, 1), cells * format.accumulator.itemsize * problem.backward)
+    seconds = planes * _window_cycles(problem, lanes) / CLOCK_HZ
+    return Plan("pool", "one window at a time", (launch,), seconds, "window by window")
 
 
 def _gradient_from_x(problem: Pool, target: CpuTarget) -> Plan:
@@ -155,25 +169,20 @@ def _gradient_from_x(problem: Pool, target: CpuTarget) -> Plan:
     indices = UINT8 if rows.taps * cols.taps <= 256 else INT64
     inputs, outputs, itemsize = rows.size * cols.size, rows.out * cols.out, problem.format.itemsize
     run = min(planes, max(1, PASS_BYTES // (outputs * (itemsize + indices.itemsize))))
-    plans = {
-        count: [
-            next(pool(problem._replace(N=1, C=count, indices=indices, backward=way), target))
-            for way in (False, True)
-        ]
-        for count in (run, planes % run or run)
-    }
+    plans = {}
+    for count in {run, planes % run or run}:
+        part = problem._replace(N=1, C=count, indices=indices)
+        plans[count] = next(pool(part._replace(backward=False), target)), next(pool(part, target))
     launches, seconds = [], 0.0
     for first in range(0, planes, run):
         forward, backward = plans[min(run, planes - first)]
-        x, dy, dx = (
-            Buffer(name, first * size * itemsize)
-            for name, size in (("x", inputs), ("dy", outputs), ("dx", inputs))
-        )
+        x, dx = (Buffer(name, first * inputs * itemsize) for name in ("x", "dx"))
+        dy = Buffer("dy", first * outputs * itemsize)
         launches += [_rebound(forward, source=x), _rebound(backward, source=dy, result=dx)]
         seconds += forward.seconds + backward.seconds
-    reason = f"finds the choices again, {run} planes at a time; {plans[run][1].reason}"
+    reason = f"finds the choices again, {run} planes at a time; {backward.reason}"
     workspace = {"y": run * outputs * itemsize, "indices": run * outputs * indices.itemsize}
-    return Plan("pool", reason, tuple(launches), seconds, "tap by tap", workspace)
+    return Plan("pool", reason, tuple(launches), seconds, backward.summation, workspace)
 
 
 def _rebound(plan: Plan, **buffers: Buffer) -> Launch:

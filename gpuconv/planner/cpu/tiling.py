@@ -6,32 +6,22 @@ from collections.abc import Iterable
 import numpy as np
 
 from gpuconv.planner.cpu.blocking import Blocking, Shape
+from gpuconv.planner.cpu.memory import Scratch, table
 from gpuconv.planner.cpu.walks import Walk
-from gpuconv.planner.plan import ceil_div, round_up
-from gpuconv_kernels.cpu.specs.sheets import LINE_BYTES, SCRATCH_HEADER_BYTES, Sheet, Sweep, Tile, Tiling
+from gpuconv.planner.plan import ceil_div
+from gpuconv_kernels.cpu.specs.sheets import Sheet, Sweep, Tile, Tiling
+from gpuconv_kernels.cpu.specs.staging import LINE_BYTES
 from gpuconv_kernels.window import ZEROS, source_index
 
 
-class Scratch:
-    """Hands out a thread's scratch memory."""
-
-    def __init__(self) -> None:
-        self.nbytes = SCRATCH_HEADER_BYTES
-
-    def take(self, nbytes: int) -> int:
-        address = self.nbytes
-        self.nbytes += round_up(nbytes, LINE_BYTES)
-        return address
-
-
-def table(rows: Iterable | np.ndarray) -> bytes:
-    return np.asarray(rows, np.int64).tobytes()
-
-
 def tiling_of(blocking: Blocking, scratch: Scratch) -> Tiling:
+    return tiling_with(blocking, scratch, *_program(blocking))
+
+
+def tiling_with(blocking: Blocking, scratch: Scratch, sweeps: list[Sweep], tiles: list[Tile]) -> Tiling:
     work = blocking.work
     rows, cols = work.rows, work.cols
-    sweeps, tiles = _program(blocking)
+    tile_count = len(tiles) // _own_bands(blocking)
     source = _sheet(
         blocking, scratch, blocking.source, work.source_planes, _source_axes(blocking), work.padding_mode
     )
@@ -53,7 +43,8 @@ def tiling_of(blocking: Blocking, scratch: Scratch) -> Tiling:
                 for tile, a, b in zip(tiles, source_starts, result_starts, strict=True)
             ]
         ),
-        tile_count=len(tiles),
+        tile_count=tile_count,
+        band_tiles=tile_count * blocking.across,
         sweeps=table(sweeps),
         source_slide=_offset(blocking, blocking.source, down * rows.source_step, along * cols.source_step),
         result_slide=_offset(blocking, blocking.result, down * rows.result_step, along * cols.result_step),
@@ -62,6 +53,11 @@ def tiling_of(blocking: Blocking, scratch: Scratch) -> Tiling:
         lane_columns=0 if blocking.across else cols.result_step,
         code_step=rows.tap_step * row_code if blocking.down else cols.tap_step * col_code,
     )
+
+
+def _own_bands(blocking: Blocking) -> int:
+    """The bands that have tiles of their own."""
+    return blocking.grid[1] if blocking.across else 1
 
 
 def _offset(blocking: Blocking, shape: Shape, row: int, column: int) -> int:
@@ -74,7 +70,7 @@ def _program(blocking: Blocking) -> tuple[list[Sweep], list[Tile]]:
     """The sweeps of every phase, and the tiles of a block in the order of its memory."""
     work, (tile_rows, tile_cols) = blocking.work, blocking.tile_steps
     rows, cols, (plane_code, row_code, col_code) = work.rows, work.cols, work.codes
-    skips_padding = work.padding_mode == ZEROS and blocking.grid[1] == 1
+    skips_padding = work.padding_mode == ZEROS and (blocking.across or blocking.grid[1] == 1)
     sweeps: list[Sweep] = []
     tiles: list[Tile] = []
     for row_phase, col_phase in itertools.product(range(len(rows.phases)), range(len(cols.phases))):
@@ -84,7 +80,7 @@ def _program(blocking: Blocking) -> tuple[list[Sweep], list[Tile]]:
             offset = _offset(blocking, blocking.source, down[0].reach - rows.low, along[0].reach - cols.low)
             code = plane * plane_code + down[0].number * row_code + along[0].number * col_code
             sweeps.append(Sweep(plane * blocking.source.size + offset, code, len(down) * len(along)))
-        for step in range(0, blocking.row_steps, tile_rows):
+        for step in range(0, blocking.row_steps * _own_bands(blocking), tile_rows):
             top, bottom = step * rows.source_step, (step + tile_rows - 1) * rows.source_step
             useful = [
                 index
@@ -100,7 +96,10 @@ def _program(blocking: Blocking) -> tuple[list[Sweep], list[Tile]]:
             for col_step, channel in itertools.product(
                 range(0, blocking.col_steps, tile_cols), range(work.result_planes)
             ):
-                row, column = step * rows.result_step + row_phase, col_step * cols.result_step + col_phase
+                row, column = (
+                    step % blocking.row_steps * rows.result_step + row_phase,
+                    col_step * cols.result_step + col_phase,
+                )
                 source = _offset(blocking, blocking.source, top, col_step * cols.source_step)
                 result = channel * blocking.result.size + _offset(blocking, blocking.result, row, column)
                 tiles.append(Tile(source, result, *span, channel, row, column, 0, 0))
@@ -114,7 +113,12 @@ _SheetAxis = tuple[
 
 def _source_axes(blocking: Blocking) -> list[_SheetAxis]:
     return [
-        (walk.source_size, walk.low, steps * walk.source_step, walk.low + walk.source_extent(walk.steps))
+        (
+            walk.source_size,
+            walk.low,
+            0 if blocking.across else steps * walk.source_step,
+            walk.low + walk.source_extent(walk.steps),
+        )
         for walk, steps in _walks(blocking)
     ]
 
@@ -133,7 +137,7 @@ def _sheet(
     blocking: Blocking, scratch: Scratch, shape: Shape, planes: int, axes: list[_SheetAxis], mode: int
 ) -> Sheet:
     (height, top, down, bottom), (width, left, right, end) = axes
-    size, places, echoes = shape.size, np.empty(0), np.empty((0, 2))
+    places, echoes = np.arange(shape.phases) * shape.strips * blocking.lanes, np.empty((0, 2))
     if blocking.across:
 
         def offsets(rows: Iterable[int], columns: Iterable[int]) -> np.ndarray:
@@ -142,10 +146,7 @@ def _sheet(
                 [(column - left) * blocking.lanes for column in columns],
             ).ravel()
 
-        # The last square of a transposition overhangs the plane, into the spare vector of the sheet.
-        places = np.append(
-            offsets(range(height), range(width)), [size - blocking.lanes] * (-height * width % blocking.lanes)
-        )
+        places = offsets(range(min(height, shape.rows)), range(width))
         if mode != ZEROS:
             rows, columns = range(top, bottom), range(left, end)
             shown = offsets(
@@ -156,9 +157,9 @@ def _sheet(
             echoes = echoes[echoes[:, 0] != shown]
     return Sheet(
         across=blocking.across,
-        address=scratch.take(planes * size * blocking.work.format.accumulator.itemsize),
+        address=scratch.take(blocking.work.format.accumulator, planes, shape.size),
         planes=planes,
-        size=size,
+        size=shape.size,
         height=height,
         width=width,
         padding_mode=mode,
@@ -171,7 +172,7 @@ def _sheet(
         phases=shape.phases,
         pitch=shape.pitch,
         end=end,
-        places=table(places),
+        places=table(np.pad(places, (0, blocking.lanes), "edge")),
         echoes=table(echoes),
         echo_count=len(echoes),
         fetches=0,

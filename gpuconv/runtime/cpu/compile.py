@@ -68,6 +68,8 @@ def _entry_module(result: Any, entry: str) -> ir.Module:
     context, (record, *_) = result.target_context, result.signature.args
     module = context.create_module(entry)
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 3), entry)
+    function.attributes.add("nounwind")
+    function.attributes.alignstack = 64  # or spilled vectors straddle cache lines, by the caller's luck
     builder = ir.IRBuilder(function.append_basic_block())
     address, item, scratch = function.args
 

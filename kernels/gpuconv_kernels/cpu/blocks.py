@@ -3,13 +3,15 @@
 from typing import NamedTuple
 
 from gpuconv_kernels.cpu.helpers import inline
-from gpuconv_kernels.cpu.memory import Pointer, address_of, pointer_to, prefetch
-from gpuconv_kernels.cpu.specs.sheets import LINE_BYTES, Sheet, Sweep, Tile, Tiling
-from gpuconv_kernels.formats import INT64, UINT8
+from gpuconv_kernels.cpu.memory import Pointer, address_of, load, pointer_to, prefetch, store
+from gpuconv_kernels.cpu.specs.sheets import Shares, Sheet, Sweep, Tile, Tiling
+from gpuconv_kernels.cpu.specs.staging import LINE_BYTES
+from gpuconv_kernels.cpu.vector import INT32, Vector
+from gpuconv_kernels.formats import UINT8
 
 _TILE_WORDS, _SWEEP_WORDS = len(Tile._fields), len(Sweep._fields)
 
-words = pointer_to(INT64)
+words = pointer_to(INT32)
 _bytes = pointer_to(UINT8)
 
 
@@ -40,6 +42,28 @@ def block_at(tiling: Tiling, number: int) -> Block:
 
 
 @inline
+def _block_of_bundle(tiling: Tiling, bundle: int, number: int) -> Block:
+    in_plane = tiling.bands * tiling.panels
+    sample, within = divmod(number, in_plane)
+    return block_at(tiling, (sample * tiling.bundles + bundle) * in_plane + within)
+
+
+@inline
+def share_at(tiling: Tiling, shares: Shares, item: int) -> tuple[int, Block, int, Block]:
+    """An item's share, its first block, its count of blocks, and the next item's first block."""
+    share, bundle = divmod(item, tiling.bundles)
+    first = share * shares.share_blocks
+    following = (bundle + 1, first) if bundle + 1 < tiling.bundles else (0, first + shares.share_blocks)
+    count = min(shares.share_blocks, shares.blocks - first)
+    return (
+        share,
+        _block_of_bundle(tiling, bundle, first),
+        count,
+        _block_of_bundle(tiling, following[0], following[1]),
+    )
+
+
+@inline
 def block_after(tiling: Tiling, block: Block, same_groups: bool) -> Block:
     sample, group, groups, band, panel = block
     if panel + 1 < tiling.panels:
@@ -66,6 +90,11 @@ def corner(sheet: Sheet, part: Part) -> int:
 
 
 @inline
+def tiles_of(tiling: Tiling, block: Block) -> range:
+    return range(block.band * tiling.band_tiles, block.band * tiling.band_tiles + tiling.tile_count)
+
+
+@inline
 def tile_at(tiling: Tiling, number: int) -> Tile:
     row = words(tiling.tiles) + number * _TILE_WORDS
     return Tile(row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8])
@@ -75,6 +104,21 @@ def tile_at(tiling: Tiling, number: int) -> Tile:
 def sweep_at(tiling: Tiling, number: int) -> Sweep:
     row = words(tiling.sweeps) + number * _SWEEP_WORDS
     return Sweep(row[0], row[1], row[2])
+
+
+@inline
+def get_vector(number: int, tile: Pointer, slide: int) -> Vector:
+    return load(tile, number * slide)
+
+
+@inline
+def add_vector(number: int, total: Vector, tile: Pointer, slide: int) -> Vector:
+    return total + load(tile, number * slide)
+
+
+@inline
+def put_vector(number: int, value: Vector, tile: Pointer, slide: int) -> None:
+    store(tile, number * slide, value)
 
 
 @inline

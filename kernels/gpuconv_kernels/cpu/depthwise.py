@@ -6,22 +6,26 @@ from typing import Any
 from gpuconv_kernels.activations import IDENTITY
 from gpuconv_kernels.cpu.blocks import (
     Block,
+    add_vector,
     block_after,
-    block_at,
     corner,
     fetch,
     first_visit,
     part_of,
+    put_vector,
+    share_at,
     sweep_at,
     tile_at,
+    tiles_of,
     words,
 )
 from gpuconv_kernels.cpu.epilogue import activate
 from gpuconv_kernels.cpu.helpers import Helper, each, inline, out_of_line, repeat
 from gpuconv_kernels.cpu.memory import Pointer, lanes_of, load, load_splat, pointer_to, store
-from gpuconv_kernels.cpu.sheets import clear_sheets, load_across, load_sheets, store_sheets
+from gpuconv_kernels.cpu.sheets import clear_sheets, load_sheets, store_sheets
 from gpuconv_kernels.cpu.specs.depthwise import Constants, Depthwise, DepthwiseArgs
 from gpuconv_kernels.cpu.specs.sheets import Tiling
+from gpuconv_kernels.cpu.squares import load_across
 from gpuconv_kernels.cpu.vector import Vector, fma, vector_of
 
 
@@ -52,16 +56,6 @@ def _add_sweep(taps: int, totals: tuple, arguments: tuple) -> tuple:
 
 
 @inline
-def _put(number: int, total: Vector, result: Pointer, slide: int) -> None:
-    store(result, number * slide, total)
-
-
-@inline
-def _add_stored(number: int, total: Vector, result: Pointer, slide: int) -> Vector:
-    return total + load(result, number * slide)
-
-
-@inline
 def _load_constants(
     cells: Pointer, data: Pointer, constants: Constants, tiling: Tiling, block: Block
 ) -> None:
@@ -86,65 +80,48 @@ def make_depthwise(config: Depthwise) -> Callable:
     add_sweep = with_constant_taps(config.longest_sweep, _add_sweep)
 
     @out_of_line
-    def correlate(args: DepthwiseArgs, scratch: int, next_source: Pointer, destination: Pointer) -> None:
-        tiling = args.tiling
-        for number in range(tiling.tile_count):
+    def correlate(args: DepthwiseArgs, scratch: int, block: Block, following: Block) -> None:
+        tiling, biases = args.tiling, cells(scratch + args.biases.address)
+        next_source = data(args.source) + corner(tiling.source, part_of(tiling, tiling.source, following))
+        destination = data(args.result) + corner(tiling.result, part_of(tiling, tiling.result, block))
+        slide, step = tiling.source_slide, tiling.code_step * lanes
+        for number in tiles_of(tiling, block):
             tile = tile_at(tiling, number)
             fetch(next_source + tile.source_fetch, tiling.source.fetches)
             fetch(destination + tile.result_fetch, tiling.result.fetches)
             source = cells(scratch + tiling.source.address) + tile.source
             result = cells(scratch + tiling.result.address) + tile.result
             weights = cells(scratch + args.weights.address) + tile.channel * args.channel_weights * lanes
-            bias = (
-                load(cells(scratch + args.biases.address), tile.channel * lanes)
-                if args.biases.data
-                else vector(0)
-            )
-            totals = repeat(tile_size, bias)
+            totals = repeat(tile_size, load(biases, tile.channel * lanes) if args.biases.data else vector(0))
             for index in range(tile.first, tile.last):
-                sweep = sweep_at(tiling, index)
-                arguments = (
-                    source + sweep.source,
-                    tiling.source_slide,
-                    weights + sweep.code * lanes,
-                    tiling.code_step * lanes,
-                )
-                totals = add_sweep(sweep.taps, totals, arguments)
+                offset, code, taps = sweep_at(tiling, index)
+                totals = add_sweep(taps, totals, (source + offset, slide, weights + code * lanes, step))
             if args.residual:
-                totals = each(totals, _add_stored, result, tiling.result_slide)
-            each(totals, _put, result, tiling.result_slide)
+                totals = each(totals, add_vector, result, tiling.result_slide)
+            each(totals, put_vector, result, tiling.result_slide)
 
     def body(args: DepthwiseArgs, item: int, scratch: int) -> None:
-        tiling = args.tiling
+        tiling, zero = args.tiling, vector(0)
         source, result = cells(scratch + tiling.source.address), cells(scratch + tiling.result.address)
         if first_visit(scratch):
-            clear_sheets(source, tiling.source, vector(0))
-            clear_sheets(result, tiling.result, vector(0))
-        block = block_at(tiling, item)
-        written, ahead = (
-            part_of(tiling, tiling.result, block),
-            part_of(tiling, tiling.source, block_after(tiling, block, False)),
-        )
-        _load_constants(
-            cells(scratch + args.weights.address), data(args.weights.data), args.weights, tiling, block
-        )
-        if args.biases.data:
-            _load_constants(
-                cells(scratch + args.biases.address), data(args.biases.data), args.biases, tiling, block
-            )
-        load_sheets(
-            source, data(args.source), tiling.source, part_of(tiling, tiling.source, block), vector(0)
-        )
-        if args.residual:
-            load_sheets(result, data(args.residual), tiling.result, written, vector(0))
-        correlate(
-            args,
-            scratch,
-            data(args.source) + corner(tiling.source, ahead),
-            data(args.result) + corner(tiling.result, written),
-        )
-        if args.activation != IDENTITY:
-            _activate_all(result, tiling.result.planes * tiling.result.size, args.activation)
-        store_sheets(result, data(args.result), tiling.result, written)
+            clear_sheets(source, tiling.source, zero)
+            clear_sheets(result, tiling.result, zero)
+        _, block, count, next_item = share_at(tiling, args.shares, item)
+        for constants in args.weights, args.biases:
+            if constants.data:
+                _load_constants(
+                    cells(scratch + constants.address), data(constants.data), constants, tiling, block
+                )
+        for done in range(1, count + 1):
+            following = block_after(tiling, block, True) if done < count else next_item
+            written = part_of(tiling, tiling.result, block)
+            load_sheets(source, data(args.source), tiling.source, part_of(tiling, tiling.source, block), zero)
+            if args.residual:
+                load_sheets(result, data(args.residual), tiling.result, written, zero)
+            correlate(args, scratch, block, following)
+            if args.activation != IDENTITY:
+                _activate_all(result, tiling.result.planes * tiling.result.size, args.activation)
+            store_sheets(result, data(args.result), tiling.result, written)
+            block = following
 
     return body

@@ -9,33 +9,47 @@ from gpuconv_kernels.cpu.blocks import (
     Block,
     Part,
     block_after,
-    block_at,
     corner,
     fetch,
     first_visit,
+    get_vector,
     part_of,
+    share_at,
     sweep_at,
     tile_at,
+    tiles_of,
     words,
 )
 from gpuconv_kernels.cpu.depthwise import with_constant_taps
-from gpuconv_kernels.cpu.helpers import inline, out_of_line, unroll
+from gpuconv_kernels.cpu.helpers import each, fold, inline, out_of_line, repeat, unroll
 from gpuconv_kernels.cpu.memory import Pointer, first_lanes, lanes_of, load, pointer_to, store
-from gpuconv_kernels.cpu.sheets import clear_sheets, fill, load_sheets, store_across
+from gpuconv_kernels.cpu.sheets import clear_sheets, fill, load_sheets
 from gpuconv_kernels.cpu.shuffles import sum_lanes
 from gpuconv_kernels.cpu.specs.depthwise import Constants, DepthwiseGradient, DepthwiseGradientArgs
 from gpuconv_kernels.cpu.specs.sheets import Tile, Tiling
-from gpuconv_kernels.cpu.vector import Vector, fma, select, splat, vector_of
-
-
-@inline
-def _get(number: int, cells: Pointer, slide: int) -> Vector:
-    return load(cells, number * slide)
+from gpuconv_kernels.cpu.squares import store_across
+from gpuconv_kernels.cpu.vector import Vector, fma, select, vector_of
 
 
 @inline
 def _add_to(sums: Pointer, index: int, value: Vector) -> None:
     store(sums, index, load(sums, index) + value)
+
+
+@inline
+def _add_product(tap: int, total: Vector, dy: Vector, inputs: tuple, number: int) -> Vector:
+    return fma(dy, inputs[number + tap], total) if number else dy * inputs[tap]
+
+
+@inline
+def _add_products(number: int, dy: Vector, totals: tuple, inputs: tuple) -> tuple:
+    return each(totals, _add_product, dy, inputs, number)
+
+
+@inline
+def _add_tap(tap: int, total: Vector, taps: int, sums: Pointer, step: int, real: Vector) -> None:
+    if tap < taps:
+        _add_to(sums, tap * step, select(real, total, 0))
 
 
 @inline
@@ -62,21 +76,14 @@ def make_gradient(config: DepthwiseGradient) -> Callable:
     data, cells = pointer_to(config.format, lanes), pointer_to(config.format.accumulator, lanes)
     vector = vector_of(config.format, lanes)
 
-    @inline
-    def tap_sum(tap: int, taps: int, dy: tuple, x: Pointer, slide: int) -> Vector:
-        total = splat(0, dy[0])
-        if tap < taps:
-            total = dy[0] * load(x, tap * slide)
-            for number in range(1, tile_size):
-                total = fma(dy[number], load(x, (number + tap) * slide), total)
-        return total
+    span = tile_size + longest - 1
 
     @inline
     def add_constant_sweep(taps: int, dy: tuple, arguments: tuple) -> None:
         x, slide, sums, step, real = arguments
-        products = unroll(longest, tap_sum, taps, dy, x, slide)  # all before any store, so that loads merge
-        for tap in range(taps):
-            _add_to(sums, tap * step, select(real, products[tap], 0))
+        inputs = unroll(span, get_vector, x, slide)  # those past the sweep are unused, and so never loaded
+        products = fold(dy, _add_products, repeat(longest, vector(0)), inputs)
+        each(products, _add_tap, taps, sums, step, real)
 
     add_sweep = with_constant_taps(longest, add_constant_sweep)
 
@@ -95,11 +102,11 @@ def make_gradient(config: DepthwiseGradient) -> Callable:
                 inputs, total = x + sweep.source + tap * tiling.source_slide, vector(0)
                 for number in range(vectors - 1):
                     total = fma(
-                        _get(number, dy, tiling.result_slide),
-                        _get(number, inputs, tiling.source_slide),
+                        get_vector(number, dy, tiling.result_slide),
+                        get_vector(number, inputs, tiling.source_slide),
                         total,
                     )
-                last = _get(vectors - 1, dy, tiling.result_slide) * _get(
+                last = get_vector(vectors - 1, dy, tiling.result_slide) * get_vector(
                     vectors - 1, inputs, tiling.source_slide
                 )
                 _add_to(
@@ -109,11 +116,11 @@ def make_gradient(config: DepthwiseGradient) -> Callable:
                 )
 
     @out_of_line
-    def add_block(
-        args: DepthwiseGradientArgs, scratch: int, part: Part, next_x: Pointer, next_dy: Pointer
-    ) -> None:
-        tiling = args.tiling
-        for number in range(tiling.tile_count):
+    def add_block(args: DepthwiseGradientArgs, scratch: int, block: Block, following: Block) -> None:
+        tiling, part = args.tiling, part_of(args.tiling, args.tiling.result, block)
+        next_x = data(args.x) + corner(tiling.source, part_of(tiling, tiling.source, following))
+        next_dy = data(args.dy) + corner(tiling.result, part_of(tiling, tiling.result, following))
+        for number in tiles_of(tiling, block):
             tile = tile_at(tiling, number)
             fetch(next_x + tile.source_fetch, tiling.source.fetches)
             fetch(next_dy + tile.result_fetch, tiling.result.fetches)
@@ -123,7 +130,7 @@ def make_gradient(config: DepthwiseGradient) -> Callable:
             count = _real_lanes(tiling, part, tile, 0, dy)
             if count == 0:
                 continue
-            gradients, real = unroll(tile_size, _get, dy, tiling.result_slide), first_lanes(count, dy)
+            gradients, real = unroll(tile_size, get_vector, dy, tiling.result_slide), first_lanes(count, dy)
             if args.biases.data:
                 total = gradients[0]
                 for other in range(1, tile_size):
@@ -144,39 +151,30 @@ def make_gradient(config: DepthwiseGradient) -> Callable:
                 add_sweep(sweep.taps, gradients, arguments)
 
     def body(args: DepthwiseGradientArgs, item: int, scratch: int) -> None:
-        tiling = args.tiling
+        tiling, sums, zero = args.tiling, cells(scratch + args.weights.address), vector(0)
         x, dy = cells(scratch + tiling.source.address), cells(scratch + tiling.result.address)
         if first_visit(scratch):
-            clear_sheets(x, tiling.source, vector(0))
-            clear_sheets(dy, tiling.result, vector(0))
-        sums = cells(scratch + args.weights.address)
-        fill(sums, 2 * args.sums, vector(0))
-
-        share, bundle = divmod(item, tiling.bundles)
-        sample, within = divmod(share * args.share_blocks, tiling.bands * tiling.panels)
-        block = block_at(tiling, (sample * tiling.bundles + bundle) * tiling.bands * tiling.panels + within)
-        blocks = min(args.share_blocks, args.blocks - share * args.share_blocks)
-        for done in range(1, blocks + 1):
-            part, following = part_of(tiling, tiling.result, block), block_after(tiling, block, True)
-            if done == blocks:  # the next item starts where this one did, one bundle on
-                following = block_at(
-                    tiling, (sample * tiling.bundles + bundle + 1) * tiling.bands * tiling.panels + within
-                )
-            load_sheets(x, data(args.x), tiling.source, part_of(tiling, tiling.source, block), vector(0))
-            load_sheets(dy, data(args.dy), tiling.result, part, vector(0))
-            next_x = data(args.x) + corner(tiling.source, part_of(tiling, tiling.source, following))
-            next_dy = data(args.dy) + corner(tiling.result, part_of(tiling, tiling.result, following))
-            add_block(args, scratch, part, next_x, next_dy)
-            if done == blocks or done % args.flush_blocks == 0:
+            clear_sheets(x, tiling.source, zero)
+            clear_sheets(dy, tiling.result, zero)
+        fill(sums, 2 * args.sums, zero)
+        share, first, count, next_item = share_at(tiling, args.shares, item)
+        block = first
+        for done in range(1, count + 1):
+            following = block_after(tiling, block, True) if done < count else next_item
+            load_sheets(x, data(args.x), tiling.source, part_of(tiling, tiling.source, block), zero)
+            load_sheets(dy, data(args.dy), tiling.result, part_of(tiling, tiling.result, block), zero)
+            add_block(args, scratch, block, following)
+            if done == count or done % args.flush_blocks == 0:
                 for index in range(0, args.sums, lanes):
                     _add_to(sums, args.sums + index, load(sums, index))
-                    store(sums, index, vector(0))
-            if done < blocks:
-                block = following
-
+                    store(sums, index, zero)
+            block = following
         for constants in args.weights, args.biases:
             if constants.data:
-                row = cells(constants.data) + share * tiling.groups * constants.count
-                _write_sums(row, cells(scratch + constants.address) + args.sums, constants, tiling, block)
+                row, totals = (
+                    cells(constants.data) + share * args.share_pitch,
+                    cells(scratch + constants.address),
+                )
+                _write_sums(row, totals + args.sums, constants, tiling, first)
 
     return body

@@ -111,10 +111,10 @@ def make_gradient_body(config: DirectKernel, add_rectangle: Helper) -> Callable:
                     sample, area = next_rectangle(args.cover, sample, area)
                 each(sums, add_row, totals + channel * taps)
                 add_tap(channels * taps + channel, bias_sum, totals)
-        row = share * args.channels + first
+        row = share * args.share_pitch
         for index in range(channels * taps):
-            parts(args.dw_parts)[row * taps + index] = totals[index]
+            parts(args.dw_parts)[row + first * taps + index] = totals[index]
         for channel in range(channels if args.dbias_parts else 0):
-            parts(args.dbias_parts)[row + channel] = totals[channels * taps + channel]
+            parts(args.dbias_parts)[row + first + channel] = totals[channels * taps + channel]
 
     return body

@@ -56,7 +56,7 @@ def make_fold(config: Fold) -> Callable:
                             + load_first(origin, row * pitch + area.left + index, count - index),
                         )
                     add_side_padding(args, own, origin + row * pitch, 1, area)
-        copy_out(sums, data(args.dx) + plane * rows.size * cols.size, cols.size, area)
+        copy_out(sums, data(args.dx), args.cover, plane, plane + 1, area)
 
     return body
 

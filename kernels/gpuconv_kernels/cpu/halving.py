@@ -46,7 +46,7 @@ def _load_tap(s: int, masks: tuple, row: Pointer, padding: float) -> Vector:
 
 def _make_window(config: DirectKernel) -> Helper:
     """Finds the windows of a vector of outputs: their corner, its row, and the masks of each tap's loads."""
-    S, data = config.S, pointer_to(config.format, config.lanes)
+    R, S, data = config.R, config.S, pointer_to(config.format, config.lanes)
 
     @inline
     def window_at(
@@ -54,8 +54,9 @@ def _make_window(config: DirectKernel) -> Helper:
     ) -> tuple[Pointer, int, tuple]:
         top, left = 2 * p - rows.before, 2 * q - cols.before
         corner = data(address) + (plane * rows.size + top) * cols.size + left
-        fetch_vectors(corner, AHEAD, 2)
-        fetch_vectors(corner, AHEAD + cols.size * (rows.size > 1), 2)
+        ahead = (R - 2) * cols.size + AHEAD + (2 * cols.size if cols.size < AHEAD else 0) if R > 1 else AHEAD
+        fetch_vectors(corner, ahead, 2)
+        fetch_vectors(corner, ahead + cols.size, 2 * (R > 1))
         return corner, top, unroll(S, _masks_of_tap, numbered_lanes(corner) + left, cols.size)
 
     return window_at

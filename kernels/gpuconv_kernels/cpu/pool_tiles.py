@@ -1,24 +1,26 @@
 """Pooling with small windows: every lane has a window of its own, and visits its taps in order.
 
-A gradient gathers: each cell of dx visits the outputs whose windows hold it.
+An average's gradient gathers: each cell of dx visits the outputs whose windows hold it.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from gpuconv_kernels.cpu.blocks import (
     Part,
+    add_vector,
     block_after,
     block_at,
     corner,
     fetch,
     first_visit,
     part_of,
+    put_vector,
     sweep_at,
     tile_at,
+    tiles_of,
 )
-from gpuconv_kernels.cpu.helpers import Helper, each, inline, repeat, unroll
+from gpuconv_kernels.cpu.helpers import Helper, each, inline, repeat
 from gpuconv_kernels.cpu.integers import numbered_lanes
 from gpuconv_kernels.cpu.memory import Pointer, lanes_of, load, pointer_to, store
 from gpuconv_kernels.cpu.sheets import clear_sheets, load_sheets, store_sheets
@@ -26,9 +28,9 @@ from gpuconv_kernels.cpu.specs.pool import POOL_TILE, PoolKernel, TiledPoolArgs,
 from gpuconv_kernels.cpu.specs.sheets import Sheet, Sweep, Tile, Tiling
 from gpuconv_kernels.cpu.vector import INT32, Vector, any_lane, select, splat, vector_of
 from gpuconv_kernels.formats import INT64
-from gpuconv_kernels.window import Axis, counted_taps
+from gpuconv_kernels.window import Axis, adaptive_window, counted_taps
 
-_counted_taps = inline(counted_taps)
+_adaptive_window, _counted_taps = inline(adaptive_window), inline(counted_taps)
 
 
 def _make_body(
@@ -48,14 +50,14 @@ def _make_body(
         ahead = corner(tiling.source, part_of(tiling, tiling.source, block_after(tiling, block, False)))
         load_sheets(source, data(args.source), tiling.source, read, vector(padding))
         prepare(args, scratch, source, read)
-        for number in range(tiling.tile_count):
+        for number in tiles_of(tiling, block):
             tile = tile_at(tiling, number)
             fetch(data(args.source) + ahead + tile.source_fetch, tiling.source.fetches)
             fetch(
                 data(args.result) + corner(tiling.result, written) + tile.result_fetch, tiling.result.fetches
             )
-            values = reduce_tile(args, scratch, source + tile.source, tile, written, ahead)
-            each(values, _put, result + tile.result, tiling.result_slide)
+            values = reduce_tile(args, scratch, source + tile.source, tile, written)
+            each(values, put_vector, result + tile.result, tiling.result_slide)
         finish(args, scratch, result, written)
         store_sheets(result, data(args.result), tiling.result, written)
 
@@ -65,11 +67,6 @@ def _make_body(
 @inline
 def _nothing(args: TiledPoolArgs, scratch: int, cells: Pointer, part: Part) -> None:
     pass
-
-
-@inline
-def _put(number: int, value: Vector, cells: Pointer, slide: int) -> None:
-    store(cells, number * slide, value)
 
 
 @inline
@@ -83,6 +80,9 @@ def _position(number: int, tiling: Tiling, tile: Tile, part: Part, like: Pointer
 
 @inline
 def _count(axis: Axis, output: int, windows: Windows) -> int:
+    if windows.adaptive:
+        first, end = _adaptive_window(output, axis.size, axis.out)
+        return end - first
     return max(1, _counted_taps(axis, output, windows.include_padding != 0))  # a sheet has spare cells
 
 
@@ -111,11 +111,6 @@ def _divide(cells: Pointer, sheet: Sheet, part: Part, windows: Windows) -> None:
             store(cells, index, load(cells, index) / (counts * _count(windows.rows, part.top + row, windows)))
 
 
-@inline
-def _add(number: int, total: Vector, source: Pointer, slide: int) -> Vector:
-    return total + load(source, number * slide)
-
-
 def make_average(config: PoolKernel) -> Callable:
     vector = vector_of(config.format, config.lanes)
 
@@ -125,13 +120,11 @@ def make_average(config: PoolKernel) -> Callable:
             _divide(cells, args.tiling.source, part, args.windows)
 
     @inline
-    def add_up(
-        args: TiledPoolArgs, scratch: int, source: Pointer, tile: Tile, part: Part, ahead: int
-    ) -> tuple:
+    def add_up(args: TiledPoolArgs, scratch: int, source: Pointer, tile: Tile, part: Part) -> tuple:
         totals = repeat(POOL_TILE, vector(0))
         for index in range(tile.first, tile.last):
             totals = each(
-                totals, _add, source + sweep_at(args.tiling, index).source, args.tiling.source_slide
+                totals, add_vector, source + sweep_at(args.tiling, index).source, args.tiling.source_slide
             )
         return totals
 
@@ -177,9 +170,7 @@ def make_maximum(config: PoolKernel) -> Callable:
     vector, integers = vector_of(config.format, lanes), vector_of(INT32, lanes)
 
     @inline
-    def largest(
-        args: TiledPoolArgs, scratch: int, source: Pointer, tile: Tile, part: Part, ahead: int
-    ) -> tuple:
+    def largest(args: TiledPoolArgs, scratch: int, source: Pointer, tile: Tile, part: Part) -> tuple:
         best = repeat(POOL_TILE, vector(-math.inf))
         for index in range(tile.first, tile.last):
             best = each(
@@ -218,9 +209,7 @@ def make_maximum(config: PoolKernel) -> Callable:
         )
 
     @inline
-    def choose(
-        args: TiledPoolArgs, scratch: int, source: Pointer, tile: Tile, part: Part, ahead: int
-    ) -> tuple:
+    def choose(args: TiledPoolArgs, scratch: int, source: Pointer, tile: Tile, part: Part) -> tuple:
         tiling = args.tiling
         fetch(
             indices(args.indices) + corner(tiling.result, part) + tile.result_fetch,
@@ -237,47 +226,3 @@ def make_maximum(config: PoolKernel) -> Callable:
         store_sheets(choices(scratch + args.index_address), indices(args.indices), args.tiling.result, part)
 
     return _make_body(config, -math.inf, _nothing, choose, store_indices)
-
-
-def make_maximum_gradient(config: PoolKernel) -> Callable:
-    assert config.indices is not None
-    lanes, offsets = config.lanes, config.indices == INT64
-    vector, integers = vector_of(config.format, lanes), vector_of(INT32, lanes)
-    indices, choices = pointer_to(config.indices, lanes), pointer_to(INT32, lanes)
-    widening = max(1, config.indices.itemsize // config.format.itemsize)
-
-    @inline
-    def load_indices(args: TiledPoolArgs, scratch: int, cells: Pointer, part: Part) -> None:
-        # Across planes the padding is never set. No matter: dy is zero there.
-        load_sheets(
-            choices(scratch + args.index_address),
-            indices(args.indices),
-            args.tiling.source,
-            part,
-            integers(-1),
-        )
-
-    @inline
-    def start(number: int, tiling: Tiling, tile: Tile, part: Part, like: Pointer) -> tuple:
-        row, columns = _position(number, tiling, tile, part, like)
-        return vector(0), columns + row * tiling.result.width
-
-    @inline
-    def add_if_chosen(
-        number: int, state: tuple, dy: Pointer, chosen: Pointer, slide: int, sweep: Sweep
-    ) -> Any:
-        total, own = state
-        index = sweep.source + number * slide
-        is_chosen = load(chosen, index) == (own if offsets else integers(sweep.code))
-        return select(is_chosen, total + load(dy, index), total), own
-
-    @inline
-    def collect(args: TiledPoolArgs, scratch: int, dy: Pointer, tile: Tile, part: Part, ahead: int) -> tuple:
-        tiling, chosen = args.tiling, choices(scratch + args.index_address) + tile.source
-        fetch(indices(args.indices) + ahead + tile.source_fetch, tiling.source.fetches * widening)
-        states = unroll(POOL_TILE, start, tiling, tile, part, dy)
-        for index in range(tile.first, tile.last):
-            states = each(states, add_if_chosen, dy, chosen, tiling.source_slide, sweep_at(tiling, index))
-        return each(states, _value_of)
-
-    return _make_body(config, 0.0, load_indices, collect, _nothing)

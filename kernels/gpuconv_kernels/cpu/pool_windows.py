@@ -7,25 +7,28 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpuconv_kernels.cpu.helpers import inline
-from gpuconv_kernels.cpu.integers import narrowed, numbered_lanes, split
+from gpuconv_kernels.cpu.helpers import each, inline, repeat
+from gpuconv_kernels.cpu.integers import numbered_lanes
 from gpuconv_kernels.cpu.memory import (
     Pointer,
     first_lanes,
     gather,
+    lanes_of,
     load,
     load_first,
+    load_masked,
     pointer_to,
+    prefetch,
     store,
     store_first,
 )
-from gpuconv_kernels.cpu.pool_tiles import beats
-from gpuconv_kernels.cpu.rectangles import Rectangle, copy_out, rectangle_at
+from gpuconv_kernels.cpu.pool_tiles import beats, larger
+from gpuconv_kernels.cpu.rectangles import copy_out, rectangle_at
 from gpuconv_kernels.cpu.sheets import fill
-from gpuconv_kernels.cpu.shuffles import largest_lane
-from gpuconv_kernels.cpu.specs.pool import PoolKernel, WindowPoolArgs, Windows
+from gpuconv_kernels.cpu.shuffles import largest_lane, sum_each
+from gpuconv_kernels.cpu.specs.pool import SHORT_WINDOW, PoolKernel, WindowPoolArgs, Windows
 from gpuconv_kernels.cpu.sums import sum_rectangle
-from gpuconv_kernels.cpu.vector import INT32, Vector, any_lane, select, vector_of
+from gpuconv_kernels.cpu.vector import INT32, Vector, any_lane, lane, select, vector_of
 from gpuconv_kernels.formats import INT64
 from gpuconv_kernels.window import Axis, adaptive_window, counted_taps
 
@@ -55,7 +58,7 @@ def _span(axis: Axis, output: int, windows: Windows) -> Span:
 
 
 @inline
-def _outputs_over(axis: Axis, first: int, end: int, windows: Windows) -> tuple[int, int]:
+def outputs_over(axis: Axis, first: int, end: int, windows: Windows) -> tuple[int, int]:
     """The range of the outputs whose windows reach into a range of inputs."""
     if windows.adaptive:
         return _adaptive_window(first, axis.out, axis.size)[0], _adaptive_window(
@@ -67,12 +70,31 @@ def _outputs_over(axis: Axis, first: int, end: int, windows: Windows) -> tuple[i
     )
 
 
+@inline
+def _add_from_plane(number: int, total: Vector, x: Pointer, step: int, planes: int, mask: Vector) -> Vector:
+    index = min(number, planes - 1) * step
+    prefetch(x, index + 2 * lanes_of(x) * step, 1)
+    return total + load_masked(x, index, mask)
+
+
 def make_average(config: PoolKernel) -> Callable:
-    data = pointer_to(config.format, config.lanes)
+    lanes = config.lanes
+    data, vector = pointer_to(config.format, lanes), vector_of(config.format, lanes)
+
+    @inline
+    def sum_in_planes(x: Pointer, step: int, planes: int, width: int, down: Span, along: Span) -> Vector:
+        """The sum of one window in each of several planes."""
+        totals = repeat(lanes, vector(0))
+        for row in range(down.count):
+            for index in range(0, along.count, lanes):
+                mask = first_lanes(along.count - index, x)
+                totals = each(totals, _add_from_plane, x + row * width + index, step, planes, mask)
+        return sum_each(totals)
 
     def body(args: WindowPoolArgs, item: int, scratch: int) -> None:
         windows, rows, cols = args.windows, args.windows.rows, args.windows.cols
         first, end, area = rectangle_at(args.cover, item)
+        inputs, outputs = rows.size * cols.size, rows.out * cols.out
         for p in range(area.top, area.bottom):
             down = _span(rows, p, windows)
             for q in range(area.left, area.right):
@@ -82,11 +104,22 @@ def make_average(config: PoolKernel) -> Callable:
                     data(args.result) + p * cols.out + q,
                 )
                 divisor = windows.divisor if windows.divisor else down.divisor * along.divisor
-                for plane in range(first, end):
-                    total = sum_rectangle(
-                        x + plane * rows.size * cols.size, down.count, cols.size, along.count
+                if down.count * (along.count + lanes - 1) > SHORT_WINDOW * lanes:
+                    for plane in range(first, end):
+                        y[plane * outputs] = (
+                            sum_rectangle(x + plane * inputs, down.count, cols.size, along.count) / divisor
+                        )
+                    continue
+                for plane in range(first, end, lanes):
+                    means = (
+                        sum_in_planes(x + plane * inputs, inputs, end - plane, cols.size, down, along)
+                        / divisor
                     )
-                    y[plane * rows.out * cols.out] = total / divisor
+                    if outputs == 1:
+                        store_first(y, plane, means, end - plane)
+                    else:
+                        for number in range(min(lanes, end - plane)):
+                            y[(plane + number) * outputs] = lane(means, number)
 
     return body
 
@@ -116,8 +149,8 @@ def make_average_gradient(config: PoolKernel) -> Callable:
                     store_first(dx, index, share, width - index)
             return
         fill(sums, (end - first) * size + lanes, vector(0))
-        top, bottom = _outputs_over(rows, area.top, area.bottom, windows)
-        left, right = _outputs_over(cols, area.left, area.right, windows)
+        top, bottom = outputs_over(rows, area.top, area.bottom, windows)
+        left, right = outputs_over(cols, area.left, area.right, windows)
         for p in range(top, bottom):
             down = _span(rows, p, windows)
             for q in range(left, right):
@@ -132,13 +165,7 @@ def make_average_gradient(config: PoolKernel) -> Callable:
                         for index in range(0, count, lanes):
                             total = load(own, index)
                             store(own, index, select(first_lanes(count - index, own), total + share, total))
-        for plane in range(first, end):
-            copy_out(
-                sums + (plane - first) * size,
-                data(args.result) + plane * rows.size * cols.size,
-                cols.size,
-                area,
-            )
+        copy_out(sums, data(args.result), args.cover, first, end, area)
 
     return body
 
@@ -162,8 +189,9 @@ def make_maximum(config: PoolKernel) -> Callable:
                     if cols.dilation == 1
                     else gather(x + offset, steps, inside)
                 )
-                wins = beats(values, best) & inside
-                best, choices = select(wins, values, best), select(wins, steps + offset, choices)
+                values = select(inside, values, -math.inf)
+                wins = beats(values, best)
+                best, choices = larger(values, best), select(wins, steps + offset, choices)
         if any_lane(best != best):
             return largest_lane(select(best != best, choices, -1))
         return -largest_lane(select(best == largest_lane(best), -choices, 1 - 2**31))
@@ -191,55 +219,5 @@ def make_maximum(config: PoolKernel) -> Callable:
                             (w + cols.before - q * cols.stride) // cols.dilation,
                         )
                         indices(args.indices)[output] = r * cols.taps + s
-
-    return body
-
-
-def make_maximum_gradient(config: PoolKernel) -> Callable:
-    assert config.indices is not None
-    lanes, offsets = config.lanes, config.indices == INT64
-    data, cells = pointer_to(config.format, lanes), pointer_to(config.format.accumulator, lanes)
-    indices, places = pointer_to(config.indices, lanes), pointer_to(INT32, lanes)
-    vector = vector_of(config.format, lanes)
-
-    @inline
-    def is_tap(reach: Vector, axis: Axis) -> Vector:
-        within = (reach >= 0) & (reach <= (axis.taps - 1) * axis.dilation)
-        return (
-            within
-            if axis.dilation == 1
-            else within & (split(select(within, reach, 0), axis.dilation)[1] == 0)
-        )
-
-    @inline
-    def place_of(chosen: Vector, p: int, q: Vector, rows: Axis, cols: Axis, area: Rectangle) -> Vector:
-        """Where each index points in the rectangle; -1 if outside it, or if not in its window."""
-        top, lefts = p * rows.stride - rows.before, q * cols.stride - cols.before
-        h, w = split(select(chosen < 0, 0, chosen), cols.size if offsets else cols.taps)
-        if not offsets:
-            h, w = h * rows.dilation + top, w * cols.dilation + lefts
-        owned = (h >= area.top) & (h < area.bottom) & (w >= area.left) & (w < area.right)
-        valid = owned & (chosen >= 0) & is_tap(h - top, rows) & is_tap(w - lefts, cols)
-        return select(valid, (h - area.top) * (area.right - area.left) + w - area.left, -1)
-
-    def body(args: WindowPoolArgs, item: int, scratch: int) -> None:
-        windows, rows, cols = args.windows, args.windows.rows, args.windows.cols
-        first, end, area = rectangle_at(args.cover, item)
-        targets, sums = (
-            places(scratch),
-            cells(scratch) + 2 * lanes,
-        )  # the cell before the sums takes what is ignored
-        top, bottom = _outputs_over(rows, area.top, area.bottom, windows)
-        left, right = _outputs_over(cols, area.left, area.right, windows)
-        for plane in range(first, end):
-            fill(sums - lanes, (area.bottom - area.top) * (area.right - area.left) + lanes, vector(0))
-            for p in range(top, bottom):
-                for q in range(left, right, lanes):
-                    output = (plane * rows.out + p) * cols.out + q
-                    chosen = narrowed(load_first(indices(args.indices), output, right - q))
-                    store(targets, 0, place_of(chosen, p, numbered_lanes(targets) + q, rows, cols, area))
-                    for number in range(min(lanes, right - q)):
-                        sums[targets[number]] += data(args.source)[output + number]
-            copy_out(sums, data(args.result) + plane * rows.size * cols.size, cols.size, area)
 
     return body

@@ -40,12 +40,15 @@ def next_rectangle(cover: Cover, plane: int, area: Rectangle) -> tuple[int, Rect
 
 
 @inline
-def copy_out(cells: Pointer, plane: Pointer, width: int, area: Rectangle) -> None:
-    """`cells` holds the rectangle's rows with no gaps, and may be read a vector past them."""
-    rows, count = area.bottom - area.top, area.right - area.left
-    if count == width:
-        rows, count = 1, rows * count
-    for row in range(rows):
-        start = plane + (area.top + row) * width + area.left
-        for index in range(0, count, lanes_of(cells)):
-            store_first(start, index, load(cells, row * count + index), count - index)
+def extent_of(cover: Cover, first: int, end: int, area: Rectangle) -> tuple[int, int]:
+    """The offset of an item's first cell, and the number of its cells, which follow each other."""
+    start = (first * cover.height + area.top) * cover.width + area.left
+    return start, (end - first) * (area.bottom - area.top) * (area.right - area.left)
+
+
+@inline
+def copy_out(cells: Pointer, data: Pointer, cover: Cover, first: int, end: int, area: Rectangle) -> None:
+    """`cells` holds an item's cells, and may be read a vector past them."""
+    start, count = extent_of(cover, first, end, area)
+    for index in range(0, count, lanes_of(cells)):
+        store_first(data, start + index, load(cells, index), count - index)

@@ -3,25 +3,24 @@
 `cells` points to a sheet and `data` to an operand. Padding, strides and data types end here.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from gpuconv_kernels.cpu.blocks import Part, words
-from gpuconv_kernels.cpu.helpers import Helper, by_type, each, inline, out_of_line, unroll
+from gpuconv_kernels.cpu.helpers import Helper, inline, out_of_line
 from gpuconv_kernels.cpu.integers import narrowed, numbered_lanes
 from gpuconv_kernels.cpu.memory import (
     Pointer,
-    first_lanes,
     gather,
     lanes_of,
+    lanes_within,
     load,
     load_masked,
     store,
     store_first,
-    store_masked,
 )
-from gpuconv_kernels.cpu.shuffles import even_lanes, interleave_high, interleave_low, odd_lanes, transpose
+from gpuconv_kernels.cpu.shuffles import even_lanes, interleave_high, interleave_low, odd_lanes
 from gpuconv_kernels.cpu.specs.sheets import Sheet
+from gpuconv_kernels.cpu.squares import load_across, store_across
 from gpuconv_kernels.cpu.vector import Vector, select
 from gpuconv_kernels.window import ZEROS, source_index
 
@@ -38,11 +37,6 @@ def fill(cells: Pointer, count: int, value: Vector) -> None:
 
 
 @inline
-def _inside(data: Pointer, column: int, width: int) -> Vector:
-    return first_lanes(width - column, data) & ~first_lanes(-column, data)
-
-
-@inline
 def _load_inside(data: Pointer, index: int, inside: Vector, whole: bool, padding: Vector) -> Vector:
     if whole:
         return narrowed(load(data, index))
@@ -50,12 +44,19 @@ def _load_inside(data: Pointer, index: int, inside: Vector, whole: bool, padding
 
 
 @inline
+def _whole_steps(sheet: Sheet, column: int, lanes: int) -> int:
+    """The lanes of a strip that have all their phases before the end of the row."""
+    return max(0, min(lanes, (sheet.width - column) // sheet.phases))
+
+
+@inline
 def _load_run(cells: Pointer, data: Pointer, sheet: Sheet, column: int, run: tuple, padding: Vector) -> None:
     count, cell_step, data_step = run
     lanes = lanes_of(cells)
     phase_size = sheet.strips * lanes
+    steps = _whole_steps(sheet, column, lanes) if sheet.phases > 2 else 0
     whole = 0 <= column <= sheet.width - sheet.phases * lanes
-    low, high = _inside(data, column, sheet.width), _inside(data, column + lanes, sheet.width)
+    low, high = lanes_within(column, sheet.width, data), lanes_within(column + lanes, sheet.width, data)
     if sheet.phases == 1:
         for step in range(count):
             store(cells, step * cell_step, _load_inside(data, step * data_step, low, whole, padding))
@@ -65,6 +66,16 @@ def _load_run(cells: Pointer, data: Pointer, sheet: Sheet, column: int, run: tup
             second = _load_inside(data, step * data_step + lanes, high, whole, padding)
             store(cells, step * cell_step, even_lanes(first, second))
             store(cells, step * cell_step + phase_size, odd_lanes(first, second))
+    elif column >= 0 and 0 < min(sheet.end - column, lanes * sheet.phases) <= steps * sheet.phases:
+        for step in range(count):
+            load_across(
+                cells + step * cell_step,
+                data + step * data_step,
+                words(sheet.places),
+                sheet.phases,
+                sheet.phases,
+                steps,
+            )
     else:
         for phase in range(sheet.phases):
             offsets = numbered_lanes(cells) * sheet.phases + phase
@@ -89,12 +100,13 @@ def _store_run(cells: Pointer, data: Pointer, sheet: Sheet, column: int, run: tu
             if left > lanes:
                 store_first(data, step * data_step + lanes, interleave_high(even, odd), left - lanes)
     else:
+        steps = _whole_steps(sheet, column, lanes)
         for step in range(count):
-            for phase in range(sheet.phases):
-                cell = step * cell_step + phase * phase_size
-                for offset in range(phase, min(left, sheet.phases * lanes), sheet.phases):
-                    data[step * data_step + offset] = cells[cell]
-                    cell += 1
+            own, row = cells + step * cell_step, data + step * data_step
+            if steps:
+                store_across(own, row, words(sheet.places), sheet.phases, sheet.phases, steps)
+            for phase in range(left - steps * sheet.phases if steps < lanes else 0):
+                row[steps * sheet.phases + phase] = own[phase * phase_size + steps]
 
 
 @inline
@@ -160,71 +172,11 @@ def _store_along(cells: Pointer, data: Pointer, sheet: Sheet, part: Part) -> Non
     _by_runs(_store_run, cells, data + part.top * sheet.width, sheet, part.left, rows, 0)
 
 
-# Across planes, by squares of as many cells as lanes. Lanes past the last group repeat it.
-
-
 @inline
-def _load_lane(number: int, data: Pointer, arguments: tuple) -> Vector:
-    step, groups = arguments
-    return narrowed(load(data, min(number, groups - 1) * step))
-
-
-@inline
-def _load_lane_tail(number: int, data: Pointer, arguments: tuple) -> Vector:
-    step, groups, mask = arguments
-    return narrowed(load_masked(data, min(number, groups - 1) * step, mask))
-
-
-@inline
-def _store_lane(number: int, values: Vector, data: Pointer, step: int, groups: int) -> None:
-    store(data, min(number, groups - 1) * step, values)
-
-
-@inline
-def _store_lane_tail(
-    number: int, values: Vector, data: Pointer, step: int, groups: int, mask: Vector
-) -> None:
-    store_masked(data, min(number, groups - 1) * step, values, mask)
-
-
-@inline
-def _put_cell(number: int, values: Vector, cells: Pointer, places: Pointer) -> None:
-    store(cells, places[number], values)
-
-
-@inline
-def _get_cell(number: int, cells: Pointer, places: Pointer) -> Vector:
-    return load(cells, places[number])
-
-
-@by_type
-def _square(function: Any, pointer: Any, arguments: Any) -> Callable:
-    """The tuple of `function(lane, pointer, arguments)`."""
-    lanes = pointer.lanes
-    return lambda function, pointer, arguments: unroll(lanes, function, pointer, arguments)
-
-
-@out_of_line
-def load_across(cells: Pointer, data: Pointer, places: Pointer, count: int, step: int, groups: int) -> None:
-    """Puts `count` cells of each group in their places. `places` goes on to a whole number of squares."""
-    lanes = lanes_of(cells)
-    for first in range(0, count, lanes):
-        if first + lanes <= count:
-            square = _square(_load_lane, data + first, (step, groups))
-        else:
-            square = _square(_load_lane_tail, data + first, (step, groups, first_lanes(count - first, cells)))
-        each(transpose(square), _put_cell, cells, places + first)
-
-
-@out_of_line
-def store_across(cells: Pointer, data: Pointer, places: Pointer, count: int, step: int, groups: int) -> None:
-    lanes = lanes_of(cells)
-    for first in range(0, count, lanes):
-        square = transpose(_square(_get_cell, cells, places + first))
-        if first + lanes <= count:
-            each(square, _store_lane, data + first, step, groups)
-        else:
-            each(square, _store_lane_tail, data + first, step, groups, first_lanes(count - first, cells))
+def _cells_across(sheet: Sheet, part: Part) -> tuple[int, int]:
+    """The first of a plane's cells that its sheet holds, and their number."""
+    first = max(part.top, 0)
+    return first * sheet.width, (min(part.top + sheet.rows, sheet.height) - first) * sheet.width
 
 
 @inline
@@ -241,7 +193,8 @@ def load_sheets(cells: Pointer, data: Pointer, sheet: Sheet, part: Part, padding
     for plane in range(sheet.planes):
         own, source = cells + plane * sheet.size, data + part.plane + plane * area
         if sheet.across:
-            load_across(own, source, words(sheet.places), area, sheet.planes * area, part.groups)
+            first, count = _cells_across(sheet, part)
+            load_across(own, source + first, words(sheet.places), count, sheet.planes * area, part.groups)
             for echo in range(sheet.echo_count):
                 store(own, echoes[2 * echo], load(own, echoes[2 * echo + 1]))
         else:
@@ -254,6 +207,7 @@ def store_sheets(cells: Pointer, data: Pointer, sheet: Sheet, part: Part) -> Non
     for plane in range(sheet.planes):
         own, result = cells + plane * sheet.size, data + part.plane + plane * area
         if sheet.across:
-            store_across(own, result, words(sheet.places), area, sheet.planes * area, part.groups)
+            first, count = _cells_across(sheet, part)
+            store_across(own, result + first, words(sheet.places), count, sheet.planes * area, part.groups)
         else:
             _store_along(own, result, sheet, part)

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
-from gpuconv_kernels.cpu.specs.sheets import Tiling
+from gpuconv_kernels.cpu.specs.sheets import Shares, Tiling
 from gpuconv_kernels.formats import Format
 from gpuconv_kernels.spec import Buffer, CpuKernel, Table
 
@@ -33,12 +33,13 @@ class DepthwiseArgs(NamedTuple):
     biases: Constants
     channel_weights: int  # from the weights of one result channel to the next one's
     activation: int
+    shares: Shares
     tiling: Tiling
 
 
 @dataclasses.dataclass(frozen=True)
 class Depthwise(_Depthwise):
-    """The forward pass or the input gradient. An item is a block."""
+    """The forward pass or the input gradient."""
 
     body = "gpuconv_kernels.cpu.depthwise:make_depthwise"
     Args = DepthwiseArgs
@@ -51,15 +52,15 @@ class DepthwiseGradientArgs(NamedTuple):
     biases: Constants  # their vectors follow the weights'
     channel_weights: int
     sums: int  # the elements from the first of those vectors to past the last; the totals follow
-    share_blocks: int
-    blocks: int  # of one bundle, over all samples
+    shares: Shares
+    share_pitch: int  # from one row of partial sums to the next
     flush_blocks: int  # after this many, the sums move into the totals
     tiling: Tiling
 
 
 @dataclasses.dataclass(frozen=True)
 class DepthwiseGradient(_Depthwise):
-    """The weight and bias gradients. An item is one share of the blocks of a bundle."""
+    """The weight and bias gradients."""
 
     body = "gpuconv_kernels.cpu.depthwise_gradient:make_gradient"
     Args = DepthwiseGradientArgs

@@ -35,6 +35,7 @@ class DirectGradientArgs(NamedTuple):
     dy: Buffer
     dw_parts: Buffer  # a row for each share
     dbias_parts: Buffer
+    share_pitch: int
     rows: Axis
     cols: Axis
     cover: Cover  # of one channel of dy, a plane at a time; each of its items is a piece
@@ -58,14 +59,26 @@ class DirectKernel(CpuKernel):
     Args = DirectArgs
 
 
-class Flat(DirectKernel):
-    """Depthwise, at stride 1, with rows of y as long as those of x."""
+class FlatDepthwise(DirectKernel):
+    """The flat kernels are for stride 1, with rows of y as long as those of x."""
 
     body = "gpuconv_kernels.cpu.flat:make_correlation"
 
 
+class FlatAverage(DirectKernel):
+    body = "gpuconv_kernels.cpu.flat:make_average"
+
+
+class FlatMaximum(DirectKernel):
+    body = "gpuconv_kernels.cpu.flat:make_maximum"
+
+
+class FlatMaximumGradient(DirectKernel):
+    body = "gpuconv_kernels.cpu.flat:make_maximum_gradient"
+
+
 class FlatWeightGradient(DirectKernel):
-    body = "gpuconv_kernels.cpu.flat:make_weight_gradient"
+    body = "gpuconv_kernels.cpu.flat_gradient:make_weight_gradient"
     Args = DirectGradientArgs
 
 

@@ -10,6 +10,7 @@ from gpuconv_kernels.spec import Buffer, CpuKernel
 from gpuconv_kernels.window import Axis
 
 POOL_TILE = 4  # vectors
+SHORT_WINDOW = 64  # vectors; such windows are averaged in as many planes at once as there are lanes
 
 
 class Windows(NamedTuple):
@@ -59,11 +60,6 @@ class TiledMaximum(PoolKernel):
     Args = TiledPoolArgs
 
 
-class TiledMaximumGradient(PoolKernel):
-    body = "gpuconv_kernels.cpu.pool_tiles:make_maximum_gradient"
-    Args = TiledPoolArgs
-
-
 class WindowAverage(PoolKernel):
     body = "gpuconv_kernels.cpu.pool_windows:make_average"
     Args = WindowPoolArgs
@@ -80,5 +76,5 @@ class WindowMaximum(PoolKernel):
 
 
 class WindowMaximumGradient(PoolKernel):
-    body = "gpuconv_kernels.cpu.pool_windows:make_maximum_gradient"
+    body = "gpuconv_kernels.cpu.pool_scatter:make_maximum_gradient"
     Args = WindowPoolArgs

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Cover(NamedTuple):
-    """Items count panels, then bands, then runs of planes."""
+    """Items count panels, then bands, then runs of planes. Each is one run of memory."""
 
     planes: int
     height: int

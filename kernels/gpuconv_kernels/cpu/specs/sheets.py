@@ -15,8 +15,6 @@ from typing import NamedTuple
 
 from gpuconv_kernels.spec import Table
 
-LINE_BYTES = SCRATCH_HEADER_BYTES = 64
-
 
 class Sheet(NamedTuple):
     across: int  # 1 for the layout across planes
@@ -35,8 +33,8 @@ class Sheet(NamedTuple):
     phases: int
     pitch: int
     end: int  # no output depends on this column or a later one
-    places: Table  # across planes: the offset of each cell of a plane
-    echoes: Table  # and pairs of a padding cell's offset and that of the cell which it shows
+    places: Table  # the offset of each phase; across planes, of each cell. The last is then repeated
+    echoes: Table  # across planes: pairs of a padding cell's offset and that of the cell which it shows
     echo_count: int
     fetches: int  # the cache lines of this operand that each tile prefetches
 
@@ -63,6 +61,13 @@ class Sweep(NamedTuple):
     taps: int
 
 
+class Shares(NamedTuple):
+    """An item is a share of the blocks of one bundle, over all samples. Items count bundles first."""
+
+    blocks: int
+    share_blocks: int
+
+
 class Tiling(NamedTuple):
     """The blocks of an operation, numbered by sample, bundle of groups, band and panel; and their tiles."""
 
@@ -74,7 +79,8 @@ class Tiling(NamedTuple):
     bands: int
     panels: int
     tiles: Table
-    tile_count: int
+    tile_count: int  # in a block
+    band_tiles: int  # across planes, each band has tiles of its own, as all share one sheet of the source
     sweeps: Table
     source_slide: int  # from one vector of a tile to the next
     result_slide: int
