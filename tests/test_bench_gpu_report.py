@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from bench import records
+from bench import models, records
 from bench.cases import GPU_TYPES, PASSES, cases_of
 from bench.gpu_report import exact
 from bench.gpu_report.__main__ import main
@@ -55,6 +55,8 @@ def test_every_suite_is_timed_before_any_has_a_second_row():
     assert sorted(timed) == sorted(cases)
     assert len({row.suite for row in list(dict.fromkeys(case.row for case in timed))[:7]}) == 7
     assert "tests/test_conv.py" in steps["tests"].items
+    for name, mode, type in steps["models"].items.values():
+        assert name in models.MODELS and mode in models.MODES and type in models.TOLERANCES
 
 
 @needs_compiler

@@ -60,7 +60,12 @@ def main(arguments: list[str] | None = None) -> int:
     supervisor.device_name = machine["device"]
     print(f"{machine['device']}; Python {machine['python']}; {machine['packages']}")
     passed = [_run(supervisor, step) for step in steps]
-    print("\n" + summary.markdown(records.load(supervisor.results)))
+    stored = records.load(supervisor.results)
+    print("\n" + summary.markdown(stored))
+    if timed_models := [record for record in stored if record["kind"] == "model"]:
+        from bench import models
+
+        print("\n" + models.markdown(timed_models))
     print(f"\n{sum(passed)} of {len(passed)} steps are complete and passed; details are in {supervisor.log}")
     return not all(passed)
 

@@ -26,6 +26,7 @@ from gpuconv.selection.safety import run_plan
 from gpuconv_kernels.spec import CudaKernel
 
 GPU = "cuda"
+NO_PLAN = "no such plan"
 SMALL = Row(1, "exact", "conv", 2, 2, 8, 12, 12, 8, 3, 3, 1, 1, 1, 1)
 LARGE = SMALL._replace(n_gpu=128, c=128, h=28, w=28, k=128)  # for its tiles; only its plan's trial runs
 LAYERS = {
@@ -68,7 +69,7 @@ def exact_test(device: str, form: str) -> Record:
         assert isinstance(problem, Conv) and isinstance(target, CudaTarget)
         plan = next((plan for plan in candidates(problem, target) if _unit(plan) == unit), None)
         if plan is None:
-            return {"skipped": f"no such plan on sm_{target.arch}"}
+            return {"skipped": f"{NO_PLAN} on sm_{target.arch}"}
         if plan.trial:
             problem, plan = plan.trial()
         kernels = (launch.kernel for launch in plan.launches if isinstance(launch.kernel, CudaKernel))

@@ -15,7 +15,7 @@ import numpy as np
 import gpuconv
 from bench import ROOT
 from bench.cases import Case
-from bench.gpu_report.exact import GPU, on_device
+from bench.gpu_report.exact import GPU, NO_PLAN, on_device
 from bench.precompile import precompile
 from bench.records import Record, machine_record
 from gpuconv.devices import gpu_obstacle
@@ -49,7 +49,7 @@ def first_benchmark(device: str, _: None) -> Record:
 
 
 def tests(device: str, file: str) -> Record:
-    chosen = ["-m", "gpu", "-n", str(TEST_PROCESSES)] if device == GPU else ["-m", "emulator", "-k", device]
+    chosen = ["-m", "gpu", "-n", str(TEST_PROCESSES)] if device == GPU else ["-m", "emulator"]
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
         options = ["-q", "--tb=short", "-p", "no:cacheprovider", f"--junitxml={report}"]
@@ -68,6 +68,8 @@ def tests(device: str, file: str) -> Record:
     }
     if status not in (0, NO_TESTS_COLLECTED):
         record["failure"] = f"pytest ended with status {status}; {len(failed)} of {len(cases)} tests failed"
+    elif not record["passed"]:
+        record["skipped"] = "no test ran"
     return record
 
 
@@ -78,7 +80,9 @@ def sanitize(device: str, tool_and_form: tuple[str, str]) -> Record:
     done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     print(done.stdout[:20_000])
     ending = " ".join(done.stdout.splitlines()[-2:])
-    return {"failure" if done.returncode else "printed": ending or f"status {done.returncode}"}
+    if done.returncode:
+        return {"failure": f"status {done.returncode}: {ending}"}
+    return {"skipped" if NO_PLAN in done.stdout else "printed": ending}
 
 
 def compile_all(device: str, cases_and_jobs: tuple[Sequence[Case], int]) -> Record:
@@ -114,3 +118,12 @@ def timing(device: str, case_and_peers: tuple[Case, Sequence[str]]) -> Record:
     if device != GPU:
         return check_emulated(case, device)
     return measure(case, True, peers, THOROUGH, checked=not peers)
+
+
+def model(device: str, name_mode_and_type: tuple[str, str, str]) -> Record:
+    if device != GPU:
+        return UNTIMED
+    from bench.models import measure
+    from gpuconv.benchmarking.cpu_timing import THOROUGH
+
+    return measure(*name_mode_and_type, GPU, THOROUGH)

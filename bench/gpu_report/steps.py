@@ -23,6 +23,7 @@ NAMES = (
     "benchmark",
     "start",
     "channels-last",
+    "models",
     "compile",
 )
 TIMED_CASES = ("benchmark", "channels-last", "compile")
@@ -38,6 +39,11 @@ SANITIZED = (
     ("racecheck", "mma:bfloat16:forward"),
     ("racecheck", "fma:float64:grad_weight"),
     ("synccheck", "wgmma:float32:forward"),
+)
+MODEL_RUNS = tuple(
+    itertools.product(
+        ("resnet18", "mobilenet_v2", "unet"), ("training", "inference"), ("bfloat16", "float32-fast")
+    )
 )
 REHEARSED_TESTS = ("tests/test_pool.py",)
 _USES_A_GPU = re.compile(r"mark\.gpu|def \w+\([^)]*\b(device|backend|cuda_device)\b")
@@ -58,7 +64,6 @@ def make_steps(device: str, cases: Sequence[Case], cores: int) -> list[Step]:
     sample = [case for case in cases if case.direction == "forward"][
         : 3 * len({case.row.suite for case in cases})
     ]
-    sanitized = {" ".join(each): each for each in SANITIZED}
     once: dict[str, Any] = {"": None}
     steps = [
         Step("versions", jobs.versions, once, patience=45),
@@ -66,13 +71,14 @@ def make_steps(device: str, cases: Sequence[Case], cores: int) -> list[Step]:
         Step("forms", exact_test, _named(FORMS), patience=35, seconds=60, processes=cores),
         Step("capture", jobs.first_benchmark, once, patience=60),
         Step("tests", jobs.tests, _named(files), patience=300, seconds=120, processes=max(1, cores // 3)),
-        Step("sanitizer", jobs.sanitize, sanitized, patience=120, seconds=45, processes=cores),
+        Step("sanitizer", jobs.sanitize, _joined(SANITIZED), patience=120, seconds=45, processes=cores),
         Step("kernels", jobs.compile_all, {"": (cases, cores)}, patience=400, seconds=120),
         Step("bandwidth", jobs.bandwidth, once, patience=45),
         Step("host", jobs.overheads, _named(("warm",)), patience=45),
         Step("benchmark", jobs.timing, _timed(cases, ()), patience=60),
         Step("start", jobs.overheads, _named(("first",)), patience=90),
         Step("channels-last", jobs.timing, _timed(cases, ("channels-last",)), patience=60),
+        Step("models", jobs.model, _joined(MODEL_RUNS), patience=180),
         Step("compile", jobs.timing, _timed(sample, ("compile",)), patience=120),
     ]
     assert tuple(step.name for step in steps) == NAMES
@@ -83,6 +89,10 @@ def make_steps(device: str, cases: Sequence[Case], cores: int) -> list[Step]:
 
 def _named(keys: Sequence[str]) -> dict[str, Any]:
     return {key: key for key in keys}
+
+
+def _joined(items: Sequence[tuple[str, ...]]) -> dict[str, Any]:
+    return {" ".join(item): item for item in items}
 
 
 def _timed(cases: Sequence[Case], peers: tuple[str, ...]) -> dict[str, Any]:
