@@ -20,7 +20,7 @@ CUDA_SCHEDULES: dict[type, tuple[str, ...]] = CPU_SCHEDULES | {
     Conv: (
         "depthwise:depthwise",
         "tensor.schedule:tensor_cores",
-        "tensor_wgrad:tensor_core_gradient",
+        "tensor_wgrad.schedule:tensor_core_gradient",
         "depthwise:narrow_groups",
         "fma:fma",
     ),

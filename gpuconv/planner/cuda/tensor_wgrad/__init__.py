@@ -1,0 +1,1 @@
+"""Plans the weight gradient on tensor cores."""

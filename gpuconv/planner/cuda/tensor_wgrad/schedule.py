@@ -1,0 +1,73 @@
+"""Ranks a weight gradient's tilings, and makes a plan and a trial of each."""
+
+import functools
+from collections.abc import Iterator
+
+from gpuconv.planner.cuda.batches import INDEX_LIMIT
+from gpuconv.planner.cuda.tensor.schedule import TRIAL_STAGES, check_suitable, shrunk
+from gpuconv.planner.cuda.tensor.tiling import Engine
+from gpuconv.planner.cuda.tensor_wgrad.cost import Estimate, estimate
+from gpuconv.planner.cuda.tensor_wgrad.halo import shape_of
+from gpuconv.planner.cuda.tensor_wgrad.launches import indices_per_sample, launches
+from gpuconv.planner.cuda.tensor_wgrad.layer import Layer, describe
+from gpuconv.planner.cuda.tensor_wgrad.tiling import Tiling, tilings, with_stages
+from gpuconv.planner.plan import Plan, Unsuitable, ceil_div
+from gpuconv.planner.targets import CudaTarget
+from gpuconv.problem import Conv
+
+TRIAL_PARTS = 2
+
+
+def tensor_core_gradient(problem: Conv, target: CudaTarget) -> Iterator[Plan]:
+    if problem.direction != "grad_weight":
+        raise Unsuitable("it computes only the weight gradient")
+    check_suitable(problem, target)
+    layer, found = describe(problem), False
+    engines: tuple[Engine, ...] = ("wgmma", "mma") if target.arch == 90 and layer.channels > 16 else ("mma",)
+    for engine in engines:
+        # A later tiling must win clearly, so that a few kernels serve all the sizes of a layer.
+        ranked = [
+            (cost.seconds * (1 + 0.02 * place), cost, tiling)
+            for place, tiling in enumerate(tilings(layer, engine, target))
+            if indices_per_sample(layer, tiling) <= INDEX_LIMIT and (cost := estimate(layer, tiling, target))
+        ]
+        for _, cost, tiling in sorted(ranked, key=lambda each: each[0]):
+            found = True
+            yield _plan(layer, tiling, target, cost)
+    if not found:
+        raise Unsuitable("its halo, its partial sums or one of its planes is too large")
+
+
+def _plan(layer: Layer, tiling: Tiling, target: CudaTarget, cost: Estimate) -> Plan:
+    kernel, (made, workspace) = tiling.kernel, launches(layer, tiling, cost.parts)
+    reason = (
+        f"{kernel.arithmetic}, tiles of {kernel.tile.pixels} terms x {kernel.tile.channels} channels, "
+        f"pixels in {cost.parts} parts, {tiling.stages} stages"
+    )
+    return Plan(
+        schedule="tensor core gradient",
+        reason=reason,
+        launches=tuple(made),
+        seconds=cost.seconds,
+        summation=(kernel, tiling.strip_width, cost.parts),
+        workspace=workspace,
+        trial=functools.partial(_trial, layer, tiling, target),
+    )
+
+
+def _trial(layer: Layer, tiling: Tiling, target: CudaTarget) -> tuple[Conv, Plan]:
+    """A small layer on the same kernel, with ragged tiles, whose parts each outlast the stages."""
+    kernel, problem = tiling.kernel, layer.problem
+    C = min(problem.C // problem.groups, kernel.tile.pixels // layer.taps + 1)
+    problem = problem._replace(C=C, K=kernel.tile.channels + 3, groups=1, bias=True)
+    least, staged = 8, None
+    while not staged:  # smaller images have more halo; at worst this ends on the layer's own, which fits
+        small = describe(problem._replace(rows=shrunk(problem.rows, least), cols=shrunk(problem.cols, least)))
+        width, shape = min(tiling.strip_width, small.cols.out), tiling.halo.shape if tiling.halo else None
+        shape = shape and shape_of(small, shape.rows, shape.cols, width)
+        least, staged = 2 * least, with_stages(small, kernel, shape, target, TRIAL_STAGES)
+    pixels = TRIAL_PARTS * (TRIAL_STAGES + 1) * kernel.words * (1 + small.paired)
+    small = small._replace(
+        problem=small.problem._replace(N=ceil_div(pixels, small.rows.out * small.cols.out) | 1)
+    )
+    return small.problem, _plan(small, staged, target, Estimate(0.0, TRIAL_PARTS))

@@ -1,0 +1,148 @@
+"""The ways to cut dw into tiles, and the pixels into chunks and stages."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpuconv.planner.cuda.tensor.tiling import RESERVED_BYTES, Engine
+from gpuconv.planner.cuda.tensor_wgrad.halo import Halo, Shape, bank_aligned, lay_out, shapes
+from gpuconv.planner.cuda.tensor_wgrad.layer import Layer
+from gpuconv.planner.plan import ceil_div, round_up
+from gpuconv.planner.targets import CudaTarget
+from gpuconv_kernels.cuda.specs.ring import MOST_STAGES
+from gpuconv_kernels.cuda.specs.tensor import DENSE, STEP_BYTES, Tile
+from gpuconv_kernels.cuda.specs.tensor_wgrad import SHEET_ALIGNMENT, SHEET_STEPS, TensorGradient
+from gpuconv_kernels.window import ZEROS
+
+MOST_UNROLLED = 800  # mma.sync instructions or gathers: more would compile slowly
+USEFUL_BYTES = 160 << 10  # of stages, for a multiprocessor; what is left serves as L1
+
+
+class Tiling(NamedTuple):
+    kernel: TensorGradient
+    strip_width: int
+    halo: Halo | None
+    stages: int
+
+    @property
+    def first_stage(self) -> int:
+        return round_up(self.kernel.halo_offset + (self.halo.nbytes if self.halo else 0), SHEET_ALIGNMENT)
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.first_stage + self.stages * self.kernel.stage_bytes
+
+
+def count_tiles(layer: Layer, tile: Tile) -> int:
+    return layer.problem.groups * ceil_div(layer.terms, tile.pixels) * ceil_div(layer.channels, tile.channels)
+
+
+def count_chunks(layer: Layer, tiling: Tiling, samples: int) -> int:
+    pixels = layer.strips(tiling.strip_width) * tiling.strip_width * layer.rows.out
+    return ceil_div(layer.word_samples(samples) * pixels, tiling.kernel.words)
+
+
+def tilings(layer: Layer, engine: Engine, target: CudaTarget) -> Iterator[Tiling]:
+    """One for each tile that leaves room for two stages."""
+    choices: list[Shape | None] = [*shapes(layer)] if layer.has_halo else [None]
+    for kernel in _kernels(layer, engine, target):
+        found = []
+        for shape in choices:
+            cell = layer.dy_cell(shape.width) if shape else kernel.dy_cell
+            fitted = kernel if cell == kernel.dy_cell else dataclasses.replace(kernel, dy_cell=cell)
+            if fitted.passes and (tiling := with_stages(layer, fitted, shape, target)):
+                found.append(tiling)
+                if tiling.stages > 2:
+                    break
+        if found:
+            yield max(found, key=lambda each: each.stages)
+
+
+def with_stages(
+    layer: Layer, kernel: TensorGradient, shape: Shape | None, target: CudaTarget, most: int = MOST_STAGES
+) -> Tiling | None:
+    """With as many stages as are useful and fit; None if two do not."""
+    room = (target.shared_bytes + RESERVED_BYTES) // kernel.resident_blocks - RESERVED_BYTES
+    chunk_bytes = kernel.resident_blocks * kernel.steps * _step_bytes(layer, kernel.tile)
+    useful = 3 if kernel.paired else max(4, USEFUL_BYTES // chunk_bytes)  # registers are a stage, too
+    for stages in range(min(most, useful), 1, -1):
+        halos: list[Halo | None] = [None]
+        if shape:
+            bundles = ceil_div(layer.planes(kernel.tile.pixels), kernel.bundle)
+            halo = lay_out(layer, shape, bundles, kernel.bundle, kernel.words, stages)
+            halos = [bank_aligned(halo), halo]
+        for each in halos:
+            tiling = Tiling(kernel, shape.width if shape else layer.cols.out, each, stages)
+            if tiling.shared_bytes <= room:
+                return tiling
+    return None
+
+
+def _step_bytes(layer: Layer, tile: Tile) -> int:
+    """Roughly the shared memory that one step's pixels take."""
+    cells = min(layer.rows.stride, layer.rows.taps) * min(layer.cols.stride, layer.cols.taps)
+    x = layer.planes(tile.pixels) * cells if layer.has_halo else tile.pixels
+    return STEP_BYTES * (tile.channels * (1 + layer.split) + x)
+
+
+def _kernels(layer: Layer, engine: Engine, target: CudaTarget) -> Iterator[TensorGradient]:
+    """For each count of warps and channels, the tallest tile that wastes few rows; then small ones."""
+    even = {ceil_div(layer.channels, ceil_div(layer.channels, most)) for most in (256, 128, 64, 32)}
+    widths = sorted({round_up(each, 8 if each <= 32 else 16) for each in even}, reverse=True)
+    found = {}
+    for warps in (8, 12, 4):
+        tallest = (_tallest(layer, engine, target, warps, width) for width in widths if width <= 32 * warps)
+        found |= {kernel.tile: kernel for _, kernel in zip(range(2), filter(None, tallest), strict=False)}
+    for tile in (Tile(4, 1, width) for width in widths[-2:]):
+        if tile not in found and (kernel := _configure(layer, engine, target, tile)):
+            found[tile] = kernel
+    yield from found.values()
+
+
+def _tallest(
+    layer: Layer, engine: Engine, target: CudaTarget, warps: int, width: int
+) -> TensorGradient | None:
+    tiles = [
+        Tile(warps, f, width)
+        for f in range(1, 6)
+        if f * width * (1 + layer.split) <= 512 // (2 - layer.split)
+    ]
+    tiles.sort(key=lambda tile: round_up(layer.terms, tile.pixels) * (1 + 0.5 / tile.fragments))
+    return next(filter(None, (_configure(layer, engine, target, tile) for tile in tiles)), None)
+
+
+def _configure(layer: Layer, engine: Engine, target: CudaTarget, tile: Tile) -> TensorGradient | None:
+    """With the longest chunks that stay small and arrive in one pass; None if registers are short."""
+    products = tile.fragments * max(8, (engine == "mma") * tile.channels // 8 * (3 if layer.split else 1))
+    most_bytes = target.shared_bytes // (12 if tile.warps == 4 else 6)
+    for steps in (4 * SHEET_STEPS, 2 * SHEET_STEPS, SHEET_STEPS):
+        shortest = steps == SHEET_STEPS
+        if shortest or (
+            steps * _step_bytes(layer, tile) <= most_bytes and steps * products <= MOST_UNROLLED // 2
+        ):
+            kernel = TensorGradient(
+                format=layer.problem.format,
+                split=layer.split,
+                engine=engine,
+                tile=tile,
+                steps=steps,
+                row_taps=DENSE,
+                col_taps=DENSE,
+                paired=layer.paired,
+                dy_cell=layer.dy_cell(layer.cols.out),
+                x_cell=layer.x_cell,
+                bundle=_bundle(layer, tile) if layer.has_halo else 0,
+                folds=layer.has_halo and layer.problem.padding_mode != ZEROS,
+            )
+            held = kernel.sums + kernel.fragment_registers + kernel.spare_registers
+            if held <= kernel.registers.consumer <= 256 and (
+                kernel.passes == 1 or (shortest and kernel.passes)
+            ):
+                return kernel
+    return None
+
+
+def _bundle(layer: Layer, tile: Tile) -> int:
+    """Enough planes to repay locating a cell, in bundles that divide a tile's planes evenly."""
+    planes = layer.planes(tile.pixels)
+    return ceil_div(planes, ceil_div(planes, 8 if layer.x_cell == 4 else 16))

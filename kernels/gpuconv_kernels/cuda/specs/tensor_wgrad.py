@@ -1,0 +1,187 @@
+"""The tensor-core kernel of the weight gradient.
+
+docs/tensor-cores.md draws the layouts and defines the words used here: word, chunk, sheet, line, granule.
+"""
+
+import dataclasses
+from typing import ClassVar, NamedTuple
+
+from gpuconv_kernels.cuda.specs.divisor import Divisor
+from gpuconv_kernels.cuda.specs.ring import MOST_STAGES, RING_BYTES
+from gpuconv_kernels.cuda.specs.tensor import PRODUCERS, STEP_WORDS, HaloAxis, Pixels, TensorKernel
+from gpuconv_kernels.spec import Buffer, Int64
+
+SHEET_WORDS = 32
+SHEET_ROW_BYTES = 4 * SHEET_WORDS
+SHEET_STEPS = SHEET_WORDS // STEP_WORDS
+SHEET_ALIGNMENT = 8 * SHEET_ROW_BYTES
+
+
+class Work(NamedTuple):
+    """Blocks are in order of part, group, tile of dw's channels and tile of a filter's terms."""
+
+    part_blocks: Divisor
+    channel_tiles: Divisor
+    term_tiles: Divisor
+    chunks: int  # of a part
+    longer_parts: int  # the first so many have one more
+
+
+class Planes(NamedTuple):
+    """An array, in words or, where samples are paired, in halves."""
+
+    start: Buffer
+    samples: int
+    sample_size: Int64
+    channels: int  # of a group
+    area: int
+    row_step: int  # from one output pixel's element to the next one's
+    col_step: int
+
+
+class Lines(NamedTuple):
+    """The halo of x. Producers number its cells by granule, bundle, line, row band, position and band."""
+
+    rows: HaloAxis
+    cols: HaloAxis
+    padding_mode: int
+    taps: Divisor
+    filter_width: Divisor
+    granule: Divisor  # lines
+    bundles: Divisor
+    granule_cells: Divisor  # of one plane
+    run_cells: Divisor  # of one row of x
+    first_cell: int  # of a run; cells outside the runs stay zero
+    panel_lines: Divisor
+    kept: Divisor  # lines, after which the buffer wraps around
+    line_slots: int
+    plane_slots: int
+    cleared_bytes: int
+
+
+class Sums(NamedTuple):
+    weights: Buffer
+    bias: Buffer  # may be NULL
+    terms: int  # of a filter
+    channels: int  # of all groups
+    final: int  # if 1, these are dw and dbias themselves; otherwise float32 sums for each part
+
+
+class Stages(NamedTuple):
+    first: int  # its offset in shared memory
+    count: int
+
+
+class GradientArgs(NamedTuple):
+    work: Work
+    pixels: Pixels
+    out_width: int
+    dy: Planes
+    x: Planes
+    lines: Lines
+    sums: Sums
+    stages: Stages
+
+
+class Sheets(NamedTuple):
+    """A stage's copy of some channels of an array, and how producers move it."""
+
+    channels: int
+    words: int  # of a channel
+    cell: int  # the words of one store
+    paired: bool
+    split: bool  # the low parts follow the numbers
+
+    @property
+    def by_hand(self) -> bool:
+        return self.paired or self.split
+
+    @property
+    def sheet_bytes(self) -> int:
+        return SHEET_ROW_BYTES * self.channels * (1 + self.split)
+
+    @property
+    def nbytes(self) -> int:
+        return self.words // SHEET_WORDS * self.sheet_bytes
+
+    @property
+    def abreast(self) -> int:
+        """The channels that the producers cover with one cell each."""
+        return PRODUCERS * self.cell // self.words
+
+    def cells(self, passes: int) -> int:
+        """Of one producer in one pass."""
+        return -(-self.channels // (passes * self.abreast))
+
+    def registers(self, passes: int) -> int:
+        return self.by_hand * self.cells(passes) * cell_registers(self.cell, self.paired)
+
+
+def cell_registers(cell: int, paired: bool) -> int:
+    return max(cell, 1 + paired)
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorGradient(TensorKernel):
+    """A tile's rows are terms of a filter, which `tile.pixels` counts. A round is a whole chunk."""
+
+    body = "gpuconv_kernels.cuda.tensor_wgrad.kernel:tensor_gradient"
+    Args = GradientArgs
+    spare_registers: ClassVar[int] = 24
+
+    paired: bool  # a word holds one pixel of two samples
+    dy_cell: int
+    x_cell: int
+    bundle: int  # the planes of the halo that a producer loads for each cell; 0 if x is in sheets too
+    folds: bool  # the padding is not zeros
+
+    @property
+    def resident_blocks(self) -> int:
+        return 2 if self.tile.warps == 4 else 1
+
+    @property
+    def words(self) -> int:
+        """Of a chunk."""
+        return STEP_WORDS * self.steps
+
+    @property
+    def dy_sheets(self) -> Sheets:
+        return Sheets(self.tile.channels, self.words, self.dy_cell, self.paired, self.split)
+
+    @property
+    def x_sheets(self) -> Sheets:
+        return Sheets(0 if self.bundle else self.tile.pixels, self.words, self.x_cell, self.paired, False)
+
+    @property
+    def stage_bytes(self) -> int:
+        return self.dy_sheets.nbytes + self.x_sheets.nbytes
+
+    @property
+    def halo_offset(self) -> int:
+        """In shared memory, after the barriers and each stage's table of pixels."""
+        return RING_BYTES + bool(self.bundle) * MOST_STAGES * 4 * self.words
+
+    @property
+    def bundle_registers(self) -> int:
+        return self.paired * (self.bundle * cell_registers(self.x_cell, True) + bool(self.bundle))
+
+    @property
+    def load_registers(self) -> int:
+        """Those in which a producer can have loads in flight."""
+        return self.registers.producer - (48 if self.bundle else 32)
+
+    @property
+    def passes(self) -> int:
+        """The fewest pieces of a chunk that fit a producer's registers; 0 if none do."""
+        for passes in (1, 2, 4):
+            held = self.dy_sheets.registers(passes) + self.x_sheets.registers(passes) + self.bundle_registers
+            if self.tile.channels % (8 * passes) == 0 and held <= self.load_registers:
+                return passes
+        return 0
+
+    @property
+    def batch(self) -> int:
+        """The bundles that a producer moves in one pass."""
+        if not self.paired:
+            return 1
+        return min(2, (self.load_registers - self.dy_sheets.registers(self.passes)) // self.bundle_registers)

@@ -1,0 +1,1 @@
+"""The weight gradient on tensor cores: x times dy, summed over pixels."""

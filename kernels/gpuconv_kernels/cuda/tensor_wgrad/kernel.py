@@ -1,0 +1,146 @@
+"""A block sums one tile of dw over one part of the pixels.
+
+The rows of the product are a filter's terms (c, r, s), gathered from x, so any filter and any count of
+channels fill a tile. Its columns are the channels of dy, whose pixels lie just as the tensor cores want.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from gpuconv_kernels.cuda.integers import as_int, as_word, unrolled
+from gpuconv_kernels.cuda.matrix import load_matrices, swizzled_descriptor
+from gpuconv_kernels.cuda.memory import load_vector, pointer
+from gpuconv_kernels.cuda.pipeline import (
+    arrive,
+    emptied,
+    fence_async_proxy,
+    first_turn,
+    make_take_role,
+    next_turn,
+    open_ring,
+    shared_address,
+    wait_until_filled,
+)
+from gpuconv_kernels.cuda.products import Operands, make_multiply
+from gpuconv_kernels.cuda.ptx import barrier, opaque, thread_index, warp_barrier
+from gpuconv_kernels.cuda.registers import INT32, UINT32, convert, registers
+from gpuconv_kernels.cuda.specs.tensor import PRODUCERS, STEP_BYTES, STEP_WORDS
+from gpuconv_kernels.cuda.specs.tensor_wgrad import SHEET_ROW_BYTES, SHEET_STEPS, TensorGradient
+from gpuconv_kernels.cuda.tensor_wgrad.lines import pixel_table, term_offset
+from gpuconv_kernels.cuda.tensor_wgrad.produce import make_produce, ways_of_filling
+from gpuconv_kernels.cuda.tensor_wgrad.sheets import moved, swizzled
+from gpuconv_kernels.cuda.tensor_wgrad.tiles import make_bias, make_locate_tile, make_write_weights
+from gpuconv_kernels.cuda.toolchain import Value, device
+from gpuconv_kernels.formats import FLOAT32
+
+
+def tensor_gradient(config: TensorGradient) -> Callable:
+    threads, warps, halo_offset = config.threads, config.tile.warps, config.halo_offset
+    arrivals = PRODUCERS * sum(ways_of_filling(config))
+    take_role = make_take_role(config, make_produce(config), _make_consume(config))
+
+    def kernel(args: Value) -> None:
+        thread = thread_index()
+        if thread == 0:
+            open_ring(args.stages.count, arrivals, warps)
+        for offset in range(16 * thread, args.lines.cleared_bytes, 16 * threads):
+            pointer(shared_address(halo_offset + offset), UINT32)[0] = registers(4, UINT32)
+        barrier()
+        take_role(args, thread)
+
+    return kernel
+
+
+def _make_consume(config: TensorGradient) -> Any:
+    fragments, octets, words = config.tile.fragments, config.tile.channels // 8, config.words
+    stage_bytes, fences = config.stage_bytes, config.engine == "wgmma" and not config.dy_sheets.by_hand
+    find_rows, load_words = _make_gather(config) if config.bundle else _make_read_sheets(config)
+    multiply = make_multiply(config, Operands(load_words, *_make_find_dy(config)))
+    locate_tile, write_weights = make_locate_tile(config), make_write_weights(config)
+    has_bias, sum_stage, write_bias = make_bias(config)
+
+    @device
+    def consume(args: Value, warp: Value, thread: Value) -> None:
+        tile, lane, (stage, lap) = locate_tile(args.work), thread % 32, first_turn()
+        rows, sums = registers((fragments, 2), INT32), registers((1, 1, fragments, octets, 4), FLOAT32)
+        find_rows(rows, args, tile.first_term, 16 * fragments * warp, lane)
+        biased, bias = has_bias(args, tile, warp), convert(0, FLOAT32)
+        halo_bytes = 4 * args.lines.kept.value * args.lines.line_slots
+        for _ in range(tile.end_chunk - tile.first_chunk):
+            start = shared_address(args.stages.first + stage * stage_bytes)
+            wait_until_filled(stage, lap)
+            if fences:  # the producers cannot: they are not there when their copies land
+                fence_async_proxy()
+            multiply(sums, rows, (start, pixel_table(stage, words) + lane % 4 * 2, halo_bytes), start, lane)
+            if biased:
+                bias += sum_stage(start, opaque(thread_index()))
+            warp_barrier()
+            if lane == 0:
+                arrive(emptied(stage))
+            stage, lap = next_turn(stage, lap, args.stages.count)
+        tile = locate_tile(args.work)
+        write_weights(sums[0, 0], args, tile, warp, opaque(lane))
+        if biased:
+            write_bias(bias, args, tile, opaque(thread_index()))
+
+    return consume
+
+
+def _make_gather(config: TensorGradient) -> tuple[Any, Any]:
+    """From the halo, where a word's address is its term's offset plus its pixel's, wrapped around."""
+    fragments, halo_offset = config.tile.fragments, config.halo_offset
+
+    @device
+    def find_rows(rows: Value, args: Value, first_term: Value, first_row: Value, lane: Value) -> None:
+        for i in unrolled(2 * fragments):
+            term = min(first_term + first_row + 8 * i + lane // 4, args.sums.terms - 1)
+            rows[i // 2, i % 2] = opaque(term_offset(args.lines, term, first_term))
+
+    @device
+    def load_words(words: Value, rows: Value, round: Value, step: Value) -> None:
+        _, table, halo_bytes = round
+        windows = load_vector(table + step * STEP_WORDS, 2)
+        for f in unrolled(fragments):
+            for i in unrolled(4):
+                offset = as_word(rows[f, i % 2] + windows[i // 2])
+                offset = as_int(min(offset, offset - halo_bytes))  # unsigned
+                words[f, i] = pointer(shared_address(halo_offset) + offset, UINT32)[0]
+
+    return find_rows, load_words
+
+
+def _make_read_sheets(config: TensorGradient) -> tuple[Any, Any]:
+    fragments, x_offset, sheet_bytes = (
+        config.tile.fragments,
+        config.dy_sheets.nbytes,
+        config.x_sheets.sheet_bytes,
+    )
+    load_fragment = load_matrices(4)
+
+    @device
+    def find_rows(rows: Value, args: Value, first_term: Value, first_row: Value, lane: Value) -> None:
+        rows[0, 0] = swizzled(x_offset, first_row + lane % 16, lane // 16 * 4)
+
+    @device
+    def load_words(words: Value, rows: Value, round: Value, step: Value) -> None:
+        for f in unrolled(fragments):
+            row = moved(round[0] + rows[0, 0], 16 * f, step % SHEET_STEPS * STEP_WORDS)
+            words[f] = load_fragment(row + step // SHEET_STEPS * sheet_bytes)
+
+    return find_rows, load_words
+
+
+def _make_find_dy(config: TensorGradient) -> tuple[Any, Any, Any]:
+    sheet_bytes, low_offset = config.dy_sheets.sheet_bytes, SHEET_ROW_BYTES * config.tile.channels
+    second_pair = low_offset if config.split else (config.octets_at_once - 1) * 8 * SHEET_ROW_BYTES
+
+    @device
+    def matrix_row(start: Value, lane: Value, step: Value, octet: Value) -> Value:
+        own = swizzled(start + lane // 16 * second_pair, lane % 8, lane // 8 % 2 * 4)
+        return moved(own, 8 * octet, step % SHEET_STEPS * STEP_WORDS) + step // SHEET_STEPS * sheet_bytes
+
+    @device
+    def offset_of(step: Value, part: Value) -> Value:
+        return step // SHEET_STEPS * sheet_bytes + part * low_offset + step % SHEET_STEPS * STEP_BYTES
+
+    return matrix_row, swizzled_descriptor, offset_of
