@@ -18,8 +18,8 @@ from gpuconv_kernels.window import Axis
 
 FEWEST_GROUP_CHANNELS = 8
 LARGEST_TILE = 512  # pixels
-USUAL_SIZES = ((128, 56), (128, 7), (1, 14))  # samples, and the side of their outputs
-HANDICAP = 1.15
+USUAL_SIZES = ((128, 56), (128, 14), (128, 7), (1, 14))  # samples, and the side of their outputs
+HANDICAP = 1.5
 TRIAL_STAGES = 2
 
 
@@ -39,7 +39,7 @@ def tensor_cores(problem: Conv, target: CudaTarget) -> Iterator[Plan]:
 
 
 def _ranked(layer: Layer, engine: Engine, target: CudaTarget) -> list[tuple[float, Tiling]]:
-    """Fastest first, with a handicap on all but a layer's usual tiles: a few kernels should serve all sizes."""
+    """Fastest first, with a handicap on all but the layer's usual tiles, so that few serve all its sizes."""
     ranked = _by_time(layer, engine, target)
     usual = {
         tile for size in USUAL_SIZES for tile in _best_tile(_resized(layer.problem, *size), engine, target)
@@ -93,7 +93,7 @@ def make_plan(layer: Layer, tiling: Tiling, target: CudaTarget, seconds: float) 
 def _trial(layer: Layer, tiling: Tiling, target: CudaTarget) -> tuple[Conv, Plan]:
     """A small layer on the same kernels: two blocks, each with two tiles, all ragged in the end."""
     kernel, problem = tiling.kernel, layer.problem
-    source = (TRIAL_STAGES + 1) * layer.depth * 4 // problem.format.itemsize - 1
+    source = TRIAL_STAGES * layer.depth * 4 // problem.format.itemsize + max(1, layer.depth - 1)
     C, K = (source, kernel.tile.channels + 3)[:: 1 if problem.direction == "forward" else -1]
     # Smaller images have more halo. At worst this ends on the layer's own, which is known to fit.
     for doublings, resident in itertools.product(range(3, 32), (bool(tiling.shared.resident), False)):
@@ -103,11 +103,12 @@ def _trial(layer: Layer, tiling: Tiling, target: CudaTarget) -> tuple[Conv, Plan
         layout = best_layout(small, kernel.loads, kernel.tile.pixels)
         if layout and store_width(small, layout) >= kernel.store:
             staged = with_stages(small, kernel, layout, target, 1, resident)
-            if staged.shared.stages >= TRIAL_STAGES:
+            if staged.shared.stages >= (TRIAL_STAGES if doublings < 6 else 1):
                 break
     samples = kernel.tile.pixels // (small.rows.out * small.cols.out) + 1
     small = small._replace(problem=small.problem._replace(N=samples))
-    staged = staged._replace(blocks=2, shared=staged.shared._replace(stages=TRIAL_STAGES))
+    stages = min(staged.shared.stages, TRIAL_STAGES)
+    staged = staged._replace(blocks=2, shared=staged.shared._replace(stages=stages))
     return small.problem, make_plan(small, staged, target, 0.0)
 
 

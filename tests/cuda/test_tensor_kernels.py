@@ -1,0 +1,157 @@
+"""The tensor-core forward pass and input gradient, on whole numbers, which must come out exact."""
+
+import numpy as np
+import pytest
+
+from gpuconv.arrays.locate import adopt
+from gpuconv.describe.conv import describe_conv
+from gpuconv.planner.cuda import batches
+from gpuconv.planner.cuda.tensor import launches
+from gpuconv.planner.cuda.tensor.layer import MOST_TERMS
+from gpuconv.planner.cuda.tensor.schedule import tensor_cores
+from gpuconv.planner.plan import Unsuitable
+from gpuconv.planner.targets import EMULATED
+from gpuconv.runtime.cuda.compiler import assemble
+from gpuconv.selection.safety import trial_fault
+from gpuconv_kernels.cuda.specs.tensor import Loads
+from tests import reference
+from tests.checks import assert_close, assert_same_bits, normal, whole_numbers
+from tests.cuda.schedules import FORMATS, run
+
+GEOMETRY = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1, "padding_mode": "zeros"}
+COPIES, BY_HAND = False, True
+
+# Type, x, w, geometry, and the loads that the case is there to reach.
+FORWARD = {
+    "halo of pairs": ("bfloat16", (3, 39, 11, 12), (136, 39, 3, 3), {"padding": 1}, Loads(BY_HAND, 4)),
+    "small maps": ("fast", (13, 20, 7, 7), (72, 20, 3, 3), {"padding": 1}, Loads(COPIES, 1)),
+    "plain rows": ("float16", (3, 150, 12, 14), (70, 150, 1, 1), {}, Loads(COPIES, 8)),
+    "strided 1x1": ("bfloat16", (5, 70, 14, 14), (40, 70, 1, 1), {"stride": 2}, Loads(BY_HAND, 2, 2, 1)),
+    "strided": ("float32", (3, 17, 15, 13), (40, 17, 3, 3), {"stride": 2, "padding": 1}, Loads(COPIES, 1)),
+    "stem": ("float32", (2, 3, 27, 124), (24, 3, 7, 7), {"stride": 2, "padding": 3}, Loads(BY_HAND, 4, 2, 2)),
+    "few channels": ("float16", (9, 5, 14, 14), (6, 5, 5, 5), {}, Loads(BY_HAND, 1)),
+    "wide groups": ("fast", (1, 32, 9, 300), (32, 16, 3, 3), {"padding": 1, "groups": 2}, Loads(COPIES, 4)),
+    "far taps": (
+        "bfloat16",
+        (2, 16, 26, 200),
+        (24, 16, 3, 3),
+        {"padding": (12, 64), "dilation": (12, 64)},
+        Loads(BY_HAND, 4),
+    ),
+    "reflected": (
+        "fast",
+        (3, 9, 5, 12),
+        (20, 9, 3, 2),
+        {"padding": ((7, 0), (1, 14)), "stride": (1, 3), "padding_mode": "reflect"},
+        Loads(COPIES, 1),
+    ),
+}
+GRADIENTS = {
+    "four phases": ("float32", (3, 40, 13, 16), (17, 40, 3, 3), {"stride": 2, "padding": 1}),
+    "empty phases": ("bfloat16", (3, 72, 15, 16), (70, 72, 1, 1), {"stride": 2}),
+    "stem": ("float16", (2, 3, 30, 37), (20, 3, 7, 7), {"stride": 2, "padding": 3}),
+    "a missing phase": ("fast", (7, 24, 2, 50), (9, 24, 2, 4), {"stride": (3, 1), "dilation": (1, 2)}),
+}
+
+
+def layer(kind, x_shape, w_shape, geometry, *epilogue):
+    dtype, precision = ("float32", "fast") if kind == "fast" else (kind, "full")
+    options = (GEOMETRY | geometry).values()
+    return dtype, describe_conv(FORMATS[dtype], x_shape, w_shape, *options, precision, *epilogue)
+
+
+def place_of(device):
+    return adopt("input", device.put(np.zeros(1, "float32")))[0]
+
+
+def plans(device, problem, multiprocessors=1):
+    """One multiprocessor gives small problems large tiles, and each block several."""
+    with device.active():
+        target = place_of(device).device().target
+    try:
+        return list(tensor_cores(problem, target._replace(multiprocessors=multiprocessors)))
+    except Unsuitable as reason:
+        if device.emulated:
+            raise
+        pytest.skip(str(reason))
+
+
+def check(device, problem, plan, inputs, expected):
+    (found,) = run(device, problem, plan, *inputs)
+    np.testing.assert_array_equal(reference.wide(found), reference.wide(expected.astype(found.dtype)))
+    with device.active():
+        assert trial_fault(place_of(device), plan) == ""
+
+
+@pytest.mark.parametrize("case", FORWARD)
+def test_forward(cuda_device, case):
+    kind, x_shape, w_shape, geometry, loads = FORWARD[case]
+    dtype, call = layer(kind, x_shape, w_shape, geometry, w_shape[:1])
+    inputs = [whole_numbers(shape, dtype) for shape in (x_shape, w_shape, w_shape[:1])]
+    plan = plans(cuda_device, call.forward)[0]
+    assert plan.launches[1].kernel.loads == loads
+    check(cuda_device, call.forward, plan, inputs, reference.conv2d(*inputs, **geometry))
+
+
+@pytest.mark.parametrize("case", GRADIENTS)
+def test_strided_gradient_with_a_bias(cuda_device, case):
+    kind, x_shape, w_shape, geometry = GRADIENTS[case]
+    dtype, call = layer(kind, x_shape, w_shape, geometry)
+    dy, w, bias = (whole_numbers(shape, dtype) for shape in (call.y_shape, w_shape, x_shape[1:2]))
+    expected = reference.conv2d_grad_input(dy, w, x_shape, **geometry) + reference.wide(bias)[:, None, None]
+    problem = call.grad_input._replace(bias=True)
+    plan = plans(cuda_device, problem)[0]
+    assert len(plan.launches) == 2
+    check(cuda_device, problem, plan, (dy, w, bias), expected)
+
+
+def test_residual_and_activation_in_parts(cuda_device, monkeypatch):
+    monkeypatch.setattr(launches, "MOST_PACKED_BYTES", 1)
+    monkeypatch.setattr(batches, "INDEX_LIMIT", 1)
+    x_shape, w_shape, y_shape = (2, 400, 6, 6), (72, 200, 3, 3), (2, 72, 4, 4)
+    _, call = layer("fast", x_shape, w_shape, {"groups": 2}, None, y_shape, "relu")
+    x, w, residual = map(whole_numbers, (x_shape, w_shape, y_shape))
+    plan = plans(cuda_device, call.forward)[0]
+    assert len(plan.launches) >= 2 * (1 + 2)
+    expected = np.maximum(reference.conv2d(x, w, groups=2) + residual, 0)
+    check(cuda_device, call.forward, plan, (x, w, residual), expected)
+
+
+@pytest.mark.parametrize("kind", ["float32", "float16"])
+def test_plans_that_claim_one_summation_give_the_same_bits(cuda_device, kind):
+    x_shape, w_shape = (2, 70, 9, 12), (40, 70, 3, 3)
+    dtype, call = layer(kind, x_shape, w_shape, {"padding": 1})
+    x, w = normal(x_shape, dtype), normal(w_shape, dtype)
+    found = plans(cuda_device, call.forward, multiprocessors=2)
+    alike = sorted((plan for plan in found if plan.summation == found[0].summation), key=tile_of)
+    assert tile_of(alike[0]) != tile_of(alike[-1])
+    (small,), (large,) = (run(cuda_device, call.forward, plan, x, w) for plan in (alike[0], alike[-1]))
+    assert_same_bits(small, large)
+    assert_close(small, reference.conv2d(x, w, padding=1), cuda_device.bound(dtype))
+
+
+def tile_of(plan):
+    return plan.launches[1].kernel.tile
+
+
+@pytest.mark.parametrize("kind", ["float32", "float16"])
+def test_the_longest_sums_keep_their_precision(cuda_device, kind):
+    channels = MOST_TERMS // 9
+    x_shape, w_shape = (1, channels, 6, 6), (24, channels, 3, 3)
+    dtype, call = layer(kind, x_shape, w_shape, {})
+    x, w = normal(x_shape, dtype), normal(w_shape, dtype)
+    (y,) = run(cuda_device, call.forward, plans(cuda_device, call.forward)[0], x, w)
+    assert_close(y, reference.conv2d(x, w), cuda_device.bound(dtype))
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize(("kind", "stride"), [("bfloat16", 1), ("float32", 2)])
+def test_warps_trade_exactly_the_registers_that_the_block_has(kind, stride):
+    """With fewer, a consumer would wait for its share for ever."""
+    _, call = layer(kind, (128, 128, 56, 56), (128, 128, 3, 3), {"padding": 1, "stride": stride})
+    kernel = next(tensor_cores(call.grad_input, EMULATED["sm_90"])).launches[1].kernel
+    binary, (producer, consumer) = assemble(kernel, 90), kernel.registers
+    assert producer < binary.registers == kernel.first_registers < consumer
+    assert 4 * producer + kernel.tile.warps * consumer <= kernel.threads // 32 * binary.registers
+    assert (binary.spill_bytes, binary.stack_bytes) == (0, 0)
+    assert "Performance Loss" not in binary.log
