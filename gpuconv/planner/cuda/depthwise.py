@@ -8,7 +8,7 @@ from gpuconv.planner.cuda.layouts import Planes, for_batch
 from gpuconv.planner.cuda.patches import patches
 from gpuconv.planner.cuda.rates import LAUNCH_SECONDS, fma_slots
 from gpuconv.planner.cuda.reduce import PartialSums, most_parts
-from gpuconv.planner.cuda.tiles import Tiles, Work, rank_tiles, sharers
+from gpuconv.planner.cuda.tiles import Tiles, Work, rank_tiles, resident_blocks, sharers
 from gpuconv.planner.plan import Launch, Plan, Unsuitable, ceil_div
 from gpuconv.planner.targets import CudaTarget
 from gpuconv.problem import Conv
@@ -20,23 +20,41 @@ from gpuconv_kernels.cuda.specs.depthwise import (
     Narrow,
 )
 from gpuconv_kernels.cuda.specs.divisor import divisor
-from gpuconv_kernels.cuda.specs.tiles import THREADS
+from gpuconv_kernels.cuda.specs.tiles import THREADS, Patch
 from gpuconv_kernels.spec import Buffer
 from gpuconv_kernels.window import ZEROS, extent
 
-_MOST_CHANNELS = 8  # of a group, on either side
-_MOST_UNROLLED = 1600  # multiply-adds, which then fit the instruction cache
 _SUM_BYTES, _LIVE_BYTES = 256, 500  # of a thread's registers: for its sums, and with their factors
 _LONGEST_SUM = 8192  # terms in one float32 accumulator
 
 
 def depthwise(problem: Conv, target: CudaTarget) -> Iterator[Plan]:
+    """The layers on which tensor cores would mostly multiply padding."""
+    if not _leads(problem):
+        raise Unsuitable("its groups have enough channels to try tensor cores first")
+    return _plans(problem, target)
+
+
+def narrow_groups(problem: Conv, target: CudaTarget) -> Iterator[Plan]:
+    """The same kernels for somewhat wider groups, on which they still beat the general one."""
+    if _leads(problem):
+        raise Unsuitable("the depthwise schedule has the same kernels")
+    if max(problem.C, problem.K) > 16 * problem.groups:
+        raise Unsuitable("its groups have more than 16 channels")
+    return _plans(problem, target)
+
+
+def _leads(problem: Conv) -> bool:
+    """Groups of 8 by 8 fill enough of a matrix instruction, unless each product takes three."""
+    C, K = problem.C // problem.groups, problem.K // problem.groups
+    return max(C, K) <= 8 and (C * K < 64 or not (problem.fast or problem.format.itemsize == 2))
+
+
+def _plans(problem: Conv, target: CudaTarget) -> Iterator[Plan]:
     rows, cols = problem.rows, problem.cols
     C, K = problem.C // problem.groups, problem.K // problem.groups
-    if max(C, K) > _MOST_CHANNELS:
-        raise Unsuitable(f"its groups have more than {_MOST_CHANNELS} channels")
-    if max(rows.stride, cols.stride) > 2:
-        raise Unsuitable("its stride is above 2")
+    if max(rows.stride, cols.stride) > 4:
+        raise Unsuitable("its stride is above 4")
     reach = max(max(extent(axis.taps, axis.dilation), axis.before) for axis in (rows, cols))
     if reach > 64 or max(C, K) * rows.taps * cols.taps > _LONGEST_SUM:
         raise Unsuitable("its filter or its padding is too large")
@@ -52,6 +70,15 @@ def _patch_channels(out_channels: int, problem: Conv) -> int:
     """More than one share each load of an input, but need more weights in registers."""
     row_bytes = problem.cols.taps * problem.format.accumulator.itemsize
     return next(n for n in (4, 3, 2, 1) if n == 1 or (out_channels % n == 0 and n * row_bytes <= 64))
+
+
+def _unrolls(kernel: Narrow, products: int, live: int) -> bool:
+    """Whether so many multiply-adds in a row fit the instruction cache, and so many numbers the registers.
+
+    The assembler loads rows far ahead, so a tall patch spills sooner.
+    """
+    most = 1000 if kernel.patch.rows.patch > 4 else 1600
+    return products <= most and live * kernel.format.accumulator.itemsize <= _LIVE_BYTES
 
 
 def _describe(kernel: Narrow, tiles: Tiles) -> str:
@@ -85,7 +112,7 @@ def _correlation_kernel(problem: Conv, in_channels: int, out_channels: int) -> D
     def fits(kernel: Depthwise) -> bool:
         rows, cols = kernel.patch.rows, kernel.patch.cols
         live = channels * (rows.patch * cols.patch + min(rows.taps, rows.patch) * cols.taps) + cols.span
-        return kernel.rolled or (kernel.products <= _MOST_UNROLLED and live * itemsize <= _LIVE_BYTES)
+        return kernel.rolled or _unrolls(kernel, kernel.products, live)
 
     return next(filter(fits, kernels))
 
@@ -147,10 +174,15 @@ def _gradient_kernel(problem: Conv) -> DepthwiseGradient:
     def fits(kernel: DepthwiseGradient) -> bool:
         rows, cols = kernel.patch.rows, kernel.patch.cols
         live = channels * (tap_rows * S + rows.patch * cols.patch) + cols.span
-        return kernel.products * tap_rows <= _MOST_UNROLLED * R and live * itemsize <= _LIVE_BYTES
+        return _unrolls(kernel, kernel.products // R * tap_rows, live)
 
-    bordered = problem.padding_mode != ZEROS
-    kernels = [DepthwiseGradient(format, patch, C, K, channels, bordered, tap_rows) for patch in options]
+    def kernel_for(patch: Patch) -> DepthwiseGradient:
+        overhangs = bool(problem.rows.out % patch.rows.patch or problem.cols.out % patch.cols.patch)
+        return DepthwiseGradient(
+            format, patch, C, K, channels, problem.padding_mode != ZEROS, tap_rows, overhangs
+        )
+
+    kernels = list(map(kernel_for, options))
     if kernels[0].jobs > THREADS:
         raise Unsuitable("one group's weights are too many for a block's registers")
     return next(filter(fits, kernels), kernels[-1])
@@ -211,11 +243,11 @@ def _block_steps(
     places = tiles.shape.patch_rows * tiles.shape.patch_cols
     terms = ceil_div(places, team) * kernel.patch.rows.patch * kernel.patch.cols.patch
     fewest = ceil_div(steps, max(1, most_parts(problem) // ceil_div(team, 32) // 2))
-    resident = min(kernel.resident_blocks, (target.shared_bytes + 1024) // (tiles.tile_bytes + 1024))
+    resident = resident_blocks(kernel, tiles.tile_bytes, target)
 
     def duration(block_steps: int) -> float:
         """In steps. A block's closing sums take about a third of one."""
         blocks = unit_tiles * ceil_div(steps, block_steps)
-        return ceil_div(blocks, target.multiprocessors * resident) * (block_steps + 1 / 3)
+        return max(ceil_div(blocks, target.multiprocessors), resident) * (block_steps + 1 / 3)
 
     return min(range(fewest, max(fewest, min(steps, 64, _LONGEST_SUM // terms)) + 1), key=duration)

@@ -48,16 +48,17 @@ def sum_runs(
     source: Buffer, result: Buffer, format: Format, shape: tuple[int, int, int], denominator: int
 ) -> tuple[list[Launch], dict[str, int]]:
     """Sums a (runs, units, length) array over its first and last axes, in an order that ignores `units`."""
-    _, units, length = shape
+    runs, units, length = shape
+    one_run = runs == 1
     vector = 16 // format.itemsize if length * format.itemsize % 16 == 0 else 1
-    first = _sum(Sum(format, format, vector), source, result, shape, denominator, PART_VECTORS)
+    first = _sum(Sum(format, format, vector, one_run), source, result, shape, denominator, PART_VECTORS)
     assert isinstance(first.args, SumArgs)
     if (parts := first.args.parts) == 1:
         return [first], {}
     partials, wide = Buffer("partials"), format.accumulator
     launches = [
-        _sum(Sum(format, wide, vector), source, partials, shape, 1, PART_VECTORS),
-        _sum(Sum(wide, format, 1), partials, result, (1, units, parts), denominator, parts),
+        _sum(Sum(format, wide, vector, one_run), source, partials, shape, 1, PART_VECTORS),
+        _sum(Sum(wide, format, 1, True), partials, result, (1, units, parts), denominator, parts),
     ]
     return launches, {partials.name: units * parts * wide.itemsize}
 
@@ -70,7 +71,7 @@ def _sum(
     segment = ceil_div(length, segments)
     part_runs = min(runs, most // segment)
     parts = segments * ceil_div(runs, part_runs)
-    team_log2 = min(5, (ceil_div(part_runs * segment, 4) - 1).bit_length())
+    team_log2 = min(5, (ceil_div(part_runs * segment, 4 if kernel.vector > 1 else 16) - 1).bit_length())
     args = SumArgs(
         source, result, runs, divisor(units), length, parts, divisor(segments), divisor(segment), part_runs,
         team_log2, denominator,

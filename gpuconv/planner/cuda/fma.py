@@ -35,7 +35,9 @@ _SHORTEST_PART = 256  # pixels
 def fma(problem: Conv, target: CudaTarget) -> Iterator[Plan]:
     channels = (problem.C if problem.direction == "grad_input" else problem.K) // problem.groups
     plan = _gradient if problem.direction == "grad_weight" else _correlation
-    for rows_per_thread in (8, 2) if channels > 32 else (2, 8):
+    # A weight gradient also keeps its taps in registers, which leaves room for fewer float64 sums.
+    tall = 4 if problem.format == FLOAT64 and problem.direction == "grad_weight" else 8
+    for rows_per_thread in (tall, 2) if channels > 32 else (2, tall):
         yield plan(problem, target, rows_per_thread)
 
 

@@ -1,6 +1,5 @@
-"""Where the boxes of a tile lie in shared memory, and how often threads then meet in a bank."""
+"""Where the boxes of a tile lie in shared memory."""
 
-from collections import Counter
 from typing import NamedTuple
 
 from gpuconv.planner.cuda.batches import Batch
@@ -94,24 +93,3 @@ def _layout(operand: Planes, shape: TileShape, start: int, padding: int | None) 
         row_pieces=divisor(row_pieces),
         plane_pieces=divisor(max(1, copied_rows) * row_pieces),
     )
-
-
-def bank_conflicts(operand: Planes, layout: Layout, shape: TileShape, patch_cols: int) -> float:
-    """The passes through the banks that the first threads' accesses take, over the fewest possible."""
-    rows, cols = operand.patch.rows, operand.patch.cols
-    access = min(16, max(4, cols.vector * operand.format.itemsize))
-    lanes, passes, phases = 128 // access, 0, 0
-    count = min(128, shape.units * shape.patch_rows * shape.patch_cols)
-    for first in range(0, count, lanes):
-        words = set()
-        for index in range(first, min(first + lanes, count)):
-            rest, col = divmod(index, shape.patch_cols)
-            unit, row = divmod(rest, shape.patch_rows)
-            cell = (
-                unit * layout.planes * layout.plane_pitch + row * rows.step * layout.pitch + col * cols.step
-            )
-            if col < patch_cols:
-                words.add(cell * operand.format.itemsize // access)
-        passes += max(Counter(word % lanes for word in words).values(), default=0)
-        phases += bool(words)
-    return passes / phases

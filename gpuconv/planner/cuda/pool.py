@@ -17,17 +17,22 @@ from gpuconv_kernels.cuda.specs.elementwise import Spread, SpreadArgs
 from gpuconv_kernels.cuda.specs.pool import GeneralPool, GeneralPoolArgs, TiledPool, TiledPoolArgs, Windows
 from gpuconv_kernels.formats import INT32, UINT8
 from gpuconv_kernels.spec import NULL, Buffer
-from gpuconv_kernels.window import extent
+from gpuconv_kernels.window import Axis, counted_taps, extent
 
 _FEWEST_TILED = 1 << 14  # cells of x; fewer take no longer than a launch, and are not worth a compile
+_WIDEST_TILED = 16  # window or stride
+_PATCH_BYTES = 256  # of results in a thread's registers
 _MOST_UNROLLED = 800  # pairs of a cell and a window that holds it
 
 
 def global_average(problem: Pool, target: CudaTarget) -> Iterator[Plan]:
     format, (_, _, H, W) = problem.format, problem.x_shape
     axes = (problem.rows, problem.cols)
-    if problem.kind != "avg" or any((a.out, a.taps, a.before) != (1, a.size, 0) for a in axes) or H * W < 8:
-        raise Unsuitable("it is not an average over whole planes of 8 cells or more")
+    if problem.kind != "avg" or any((a.out, a.taps, a.before) != (1, a.size, 0) for a in axes):
+        raise Unsuitable("it is not an average over whole planes")
+    small = H * W * format.accumulator.itemsize <= _PATCH_BYTES or not problem.backward
+    if small and max(H, W) <= _WIDEST_TILED and (H * W < 8 or H * W * format.itemsize % 16):
+        raise Unsuitable("its planes are small, and do not start on 16 bytes")
     launches: list[Launch] = []
     workspace: dict[str, int] = {}
     denominator = problem.divisor or H * W
@@ -57,7 +62,7 @@ def tiled(problem: Pool, target: CudaTarget) -> Iterator[Plan]:
 def tiled_plans(problem: Pool, target: CudaTarget) -> Iterator[Plan]:
     steps, workspace = _steps(problem)
     reach = max(max(extent(a.taps, a.dilation), a.stride) for a in (problem.rows, problem.cols))
-    if problem.kind == "adaptive" or reach > 16:
+    if problem.kind == "adaptive" or reach > _WIDEST_TILED:
         raise Unsuitable("its windows are large or uneven")
     if problem.rows.size * problem.cols.size > 2**30:
         raise Unsuitable("its planes are too large for its 32-bit offsets")
@@ -86,7 +91,15 @@ def _steps(problem: Pool) -> tuple[list[tuple[Pool, Buffer]], dict[str, int]]:
 
 
 def _windows(problem: Pool) -> Windows:
-    return Windows(problem.rows, problem.cols, problem.count_include_pad, problem.divisor)
+    def counts_all(axis: Axis) -> bool:
+        return all(
+            counted_taps(axis, end, problem.count_include_pad) == axis.taps for end in (0, axis.out - 1)
+        )
+
+    rows, cols = problem.rows, problem.cols
+    uniform = problem.kind == "avg" and counts_all(rows) and counts_all(cols)
+    common = problem.divisor or rows.taps * cols.taps * uniform
+    return Windows(rows, cols, problem.count_include_pad, common, 1 / (common or 1))
 
 
 def _general_step(problem: Pool, result: Buffer) -> Iterator[Launch]:
@@ -108,12 +121,12 @@ def _general_step(problem: Pool, result: Buffer) -> Iterator[Launch]:
 def _tiled_step(problem: Pool, result: Buffer, target: CudaTarget) -> Iterator[Plan]:
     format, backward, rows, cols = problem.format, problem.backward, problem.rows, problem.cols
     result_bytes = format.accumulator.itemsize + (4 if problem.indices and not backward else 0)
-    options = patches(format, rows, cols, backward, 256 // result_bytes)
+    options = patches(format, rows, cols, backward, _PATCH_BYTES // result_bytes)
     pairs = {p: math.prod(s.taps * min(s.patch, s.step) for s in (p.rows, p.cols)) for p in options}
     patch = next((patch for patch in options if pairs[patch] <= _MOST_UNROLLED), options[-1])
-    if patch.rows.patch * patch.cols.patch * result_bytes > 256 or pairs[patch] > 2 * _MOST_UNROLLED:
+    if patch.rows.patch * patch.cols.patch * result_bytes > _PATCH_BYTES or pairs[patch] > 2 * _MOST_UNROLLED:
         raise Unsuitable("its windows are too large for a thread's registers")
-    kernel = TiledPool(format, patch, problem.kind == "avg", problem.indices)
+    kernel = TiledPool(format, patch, problem.kind == "avg", bool(_windows(problem).divisor), problem.indices)
 
     x_unit, y_unit = (1, rows.size, cols.size), (1, rows.out, cols.out)
     source = Planes(Buffer("dy" if backward else "x"), format, y_unit if backward else x_unit, patch, True)

@@ -28,14 +28,14 @@ def _make_accumulate(config: DepthwiseGradient) -> Callable:
     in_channels, out_channels, fma_if = config.in_channels, config.out_channels, FMA_IF[format.accumulator]
     patch = config.patch._replace(rows=config.patch.rows._replace(taps=config.tap_rows))
     height, width, S, vector = patch.rows.patch, patch.cols.patch, patch.cols.taps, patch.result_vector
-    input_rows, input_cols = patch.rows.span, patch.cols.span
+    input_rows, input_cols, overhangs = patch.rows.span, patch.cols.span, config.overhangs
     (_, row_tap), (input_col, _) = make_links(patch.rows), make_links(patch.cols)
     (seek_x, read_x, _), (seek_dy, read_dy, _) = make_access(patch, format), make_access(patch.result, format)
 
     @device
     def add_row(inputs: Value, slopes: Value, dy: Value, y: Value, sums: Value) -> None:
         for x in unrolled(width):
-            exists = inside(dy, y, x - x % vector)
+            exists = inside(dy, y, x - x % vector) if overhangs else True
             for k in unrolled(channels):
                 for s in unrolled(S):
                     sums[k, s] = fma_if(sums[k, s], slopes[k, x], inputs[input_col(x, s)], exists)

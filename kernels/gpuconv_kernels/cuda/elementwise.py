@@ -1,15 +1,17 @@
 """Slopes of activations, the adjoint of padding, and sums over whole planes."""
 
+import functools
 from collections.abc import Callable
 
 from gpuconv_kernels.activations import make_activation_gradient
 from gpuconv_kernels.cuda.integers import as_int, unrolled, wide
 from gpuconv_kernels.cuda.memory import load, load_vector, pointer, store
 from gpuconv_kernels.cuda.ptx import block_x, divide, shuffle_xor, thread_index
-from gpuconv_kernels.cuda.reals import QUOTIENT
+from gpuconv_kernels.cuda.reals import QUOTIENT, reciprocal
 from gpuconv_kernels.cuda.registers import convert, registers, select
 from gpuconv_kernels.cuda.specs.elementwise import VECTORS_PER_THREAD, Fold, Slope, Spread, Sum
 from gpuconv_kernels.cuda.toolchain import Value, device
+from gpuconv_kernels.formats import Format
 from gpuconv_kernels.window import source_index
 
 _activation_gradient = device(make_activation_gradient(select))
@@ -84,6 +86,17 @@ def fold(config: Fold) -> Callable:
     return kernel
 
 
+@functools.cache
+def _make_mean(format: Format) -> Callable:
+    quotient = QUOTIENT[format.accumulator]
+
+    @device
+    def mean(total: Value, count: Value) -> Value:
+        return quotient(total, convert(count, format), reciprocal(count))
+
+    return mean
+
+
 def total(config: Sum) -> Callable:
     format, result_format, threads, vector = (
         config.format,
@@ -91,7 +104,7 @@ def total(config: Sum) -> Callable:
         config.threads,
         config.vector,
     )
-    quotient, in_flight = QUOTIENT[format.accumulator], 4 if vector * format.itemsize == 16 else 8
+    mean, one_run, in_flight = _make_mean(format), config.one_run, 4 if vector * format.itemsize == 16 else 8
 
     def kernel(args: Value) -> None:
         team, index = as_int(1) << args.team_log2, wide(block_x()) * threads + thread_index()
@@ -110,8 +123,10 @@ def total(config: Sum) -> Callable:
         for start in range(lane, runs * args.segment.value, team * in_flight):
             values = registers((in_flight, vector), format)
             for i in unrolled(in_flight):
-                run, position = divide(start + i * team, args.segment)
-                valid = (run < runs) & (position < args.length - first)
+                run, position = (
+                    (as_int(0), start + i * team) if one_run else divide(start + i * team, args.segment)
+                )
+                valid = (run < runs) & (position < min(args.length - first, args.segment.value))
                 values[i] = load_vector(source + (run * run_stride + position) * vector, vector, valid)
             for i in unrolled(in_flight):
                 for e in unrolled(vector):
@@ -122,24 +137,24 @@ def total(config: Sum) -> Callable:
         for step in range(args.team_log2):
             result += shuffle_xor(result, 1 << step)
         target = pointer(args.result, result_format) + (unit * args.parts + part)
-        store(target, quotient(result, convert(args.denominator, format)), (lane == 0) & (part < args.parts))
+        store(target, mean(result, args.denominator), (lane == 0) & (part < args.parts))
 
     return kernel
 
 
 def spread(config: Spread) -> Callable:
     format, threads, block_elements = config.format, config.threads, config.block_elements
-    vector, quotient = 16 // format.itemsize, QUOTIENT[format.accumulator]
+    vector, mean = 16 // format.itemsize, _make_mean(format)
 
     def kernel(args: Value) -> None:
         """A plane has at least `vector` cells, so one store meets two planes at most."""
-        dy, dx, count = pointer(args.dy, format), pointer(args.dx, format), convert(args.denominator, format)
+        dy, dx, count = pointer(args.dy, format), pointer(args.dx, format), args.denominator
         for i in unrolled(VECTORS_PER_THREAD):
             first = block_x() * block_elements + (i * threads + thread_index()) * vector
             plane, position = divide(first, args.plane)
             left = args.plane.value - position
-            share = quotient(load(dy + plane, first < args.total), count)
-            next_share = quotient(load(dy + plane + 1, (left < vector) & (first + left < args.total)), count)
+            share = mean(load(dy + plane, first < args.total), count)
+            next_share = mean(load(dy + plane + 1, (left < vector) & (first + left < args.total)), count)
             values = registers(vector, format)
             for e in unrolled(vector):
                 values[e] = select(e < left, share, next_share)

@@ -83,13 +83,11 @@ class _Access:
 
     def _target(self, builder: Any, text: str, start: Any, valid: Any) -> tuple[str, list[str], list[Any]]:
         """Adds the address and the guard: the text, their constraints and their operands."""
-        letter, address = (
-            "l" if self.kind.space == _GLOBAL else "r",
-            builder.ptrtoint(start, self.kind.address.llvm),
-        )
+        # A shared address stays 64 bits wide: the assembler folds no constant offset through a truncation.
+        address = builder.ptrtoint(start, LONG.llvm)
         if valid is None:
-            return text, [letter], [address]
-        return f"@${self.units + 1} {text}", [letter, "b"], [address, valid]
+            return text, ["l"], [address]
+        return f"@${self.units + 1} {text}", ["l", "b"], [address, valid]
 
     def load(self, builder: Any, start: Any, valid: Any, fill: Any) -> list[Any]:
         if self.kind.space == _SHARED and valid is None:

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from gpuconv_kernels.cuda.elementwise import locate_cell
 from gpuconv_kernels.cuda.integers import as_int, wide
 from gpuconv_kernels.cuda.memory import pointer, store
-from gpuconv_kernels.cuda.pool_windows import col_divisor, first_tap, row_divisor
+from gpuconv_kernels.cuda.pool_windows import counted, first_tap, make_share
 from gpuconv_kernels.cuda.ptx import block_x, thread_index
-from gpuconv_kernels.cuda.reals import MAXIMUM, QUOTIENT, beats
+from gpuconv_kernels.cuda.reals import MAXIMUM, beats
 from gpuconv_kernels.cuda.registers import convert, select
 from gpuconv_kernels.cuda.specs.pool import GeneralPool
 from gpuconv_kernels.cuda.toolchain import Value, device
@@ -36,8 +36,8 @@ def _taps_inside(axis: Value, output: Value) -> Value:
 
 
 def _make_windows(config: GeneralPool) -> tuple[Callable, Callable, Callable]:
-    """The inputs of an average, the outputs whose windows span an input, and an average's divisor."""
-    format, adaptive = config.format, config.kind == "adaptive"
+    """The inputs of an average, the outputs whose windows span an input, and an average's division."""
+    share, adaptive = make_share(config.format), config.kind == "adaptive"
 
     @device
     def inputs(axis: Value, output: Value) -> Value:
@@ -51,23 +51,22 @@ def _make_windows(config: GeneralPool) -> tuple[Callable, Callable, Callable]:
         if adaptive:
             return _adaptive(cell, axis.out, axis.size)
         reach = cell + axis.before
-        return first_tap((axis.taps - 1) * axis.dilation - reach, axis.stride), min(
-            reach // axis.stride + 1, axis.out
-        )
+        first = first_tap((axis.taps - 1) * axis.dilation - reach, axis.stride)
+        return first, min(reach // axis.stride + 1, axis.out)
 
     @device
-    def divisor(windows: Value, p: Value, q: Value) -> Value:
+    def divide(total: Value, windows: Value, p: Value, q: Value) -> Value:
         if adaptive:
             (top, bottom), (left, right) = inputs(windows.rows, p), inputs(windows.cols, q)
-            return convert((bottom - top) * (right - left), format)
-        return convert(row_divisor(windows, p), format) * convert(col_divisor(windows, q), format)
+            return share(total, windows, False, bottom - top, right - left)
+        down, across = counted(windows, windows.rows, p), counted(windows, windows.cols, q)
+        return share(total, windows, windows.divisor != 0, down, across)
 
-    return inputs, outputs, divisor
+    return inputs, outputs, divide
 
 
 def _make_average(config: GeneralPool) -> Callable:
-    format, quotient = config.format, QUOTIENT[config.format.accumulator]
-    inputs, _, divisor = _make_windows(config)
+    format, (inputs, _, divide) = config.format, _make_windows(config)
 
     @device
     def average(args: Value, index: Value, plane: Value, p: Value, q: Value) -> Value:
@@ -81,7 +80,7 @@ def _make_average(config: GeneralPool) -> Callable:
                 for col in range(first, min(first + _BLOCK, right)):
                     part += x[row * cols.size + col]
                 total += part
-        return quotient(total, divisor(args.windows, p, q))
+        return divide(total, args.windows, p, q)
 
     return average
 
@@ -112,9 +111,8 @@ def _make_largest(config: GeneralPool) -> Callable:
 
 
 def _make_gradient(config: GeneralPool) -> Callable:
-    format, quotient = config.format, QUOTIENT[config.format.accumulator]
+    format, (_, outputs, divide) = config.format, _make_windows(config)
     indices, indexed, by_offset = config.indices, bool(config.indices), config.indices == INT64
-    _, outputs, divisor = _make_windows(config)
 
     @device
     def chosen(windows: Value, choice: Value, row: Value, col: Value, p: Value, q: Value) -> Value:
@@ -139,7 +137,7 @@ def _make_gradient(config: GeneralPool) -> Callable:
                     choice = pointer(args.indices, indices)[offset]
                     total += select(chosen(args.windows, choice, row, col, p, q), value, 0)
                 else:
-                    part += quotient(value, divisor(args.windows, p, q))
+                    part += divide(value, args.windows, p, q)
             total += part
         return total
 

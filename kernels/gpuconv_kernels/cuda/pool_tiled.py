@@ -4,11 +4,11 @@ import math
 import operator
 from collections.abc import Callable
 
-from gpuconv_kernels.cuda.integers import unrolled
+from gpuconv_kernels.cuda.integers import as_int, unrolled
 from gpuconv_kernels.cuda.patches import locate_patch, make_access, make_links, patch_count
-from gpuconv_kernels.cuda.pool_windows import col_divisor, first_tap, row_divisor
+from gpuconv_kernels.cuda.pool_windows import counted, first_tap, make_share
 from gpuconv_kernels.cuda.ptx import block_x, thread_index
-from gpuconv_kernels.cuda.reals import MAXIMUM, QUOTIENT, beats
+from gpuconv_kernels.cuda.reals import ADD_IF, MAXIMUM, beats
 from gpuconv_kernels.cuda.registers import convert, registers, select
 from gpuconv_kernels.cuda.specs.pool import TiledPool
 from gpuconv_kernels.cuda.specs.tiles import THREADS
@@ -17,6 +17,22 @@ from gpuconv_kernels.cuda.toolchain import Value, device
 from gpuconv_kernels.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT8
 
 _MINUS_INFINITY = {FLOAT16: 0xFC00FC00, BFLOAT16: 0xFF80FF80, FLOAT32: 0xFF800000, FLOAT64: -(1 << 52)}
+
+
+def _make_divide_row(config: TiledPool) -> Callable:
+    """Divides a row of y, or of dy, by its windows' counts."""
+    share, uniform = make_share(config.format), config.uniform
+    rows, cols, *_ = config.patch if config.patch.rows.transposed else config.patch.result
+    row_step, first_row, col_step, first_col, span = rows.step, rows.first, cols.step, cols.first, cols.span
+
+    @device
+    def divide_row(windows: Value, place: Value, row: Value, cells: Value) -> None:
+        down = counted(windows, windows.rows, place.row * row_step + first_row + row)
+        for col in unrolled(span):
+            across = counted(windows, windows.cols, place.col * col_step + first_col + col)
+            cells[col] = share(cells[col], windows, uniform, down, across)
+
+    return divide_row
 
 
 def _make_reduce(config: TiledPool) -> Callable:
@@ -32,22 +48,7 @@ def _make_reduce(config: TiledPool) -> Callable:
     (_, row_tap), (input_col, _) = make_links(patch.rows), make_links(patch.cols)
     seek, read, _ = make_access(patch, format, 0 if average else _MINUS_INFINITY[format])
     combine, identity = (operator.add, 0.0) if average else (MAXIMUM[format.accumulator], -math.inf)
-    quotient, pooled = QUOTIENT[format.accumulator], patch if backward else patch.result
-    row_step, first_row, col_step, first_col = (
-        pooled.rows.step,
-        pooled.rows.first,
-        pooled.cols.step,
-        pooled.cols.first,
-    )
-    pooled_cols = pooled.cols.span
-
-    @device
-    def divide_row(windows: Value, place: Value, row: Value, cells: Value) -> None:
-        """A row of y or of dy."""
-        down = convert(row_divisor(windows, place.row * row_step + first_row + row), format)
-        for col in unrolled(pooled_cols):
-            across = convert(col_divisor(windows, place.col * col_step + first_col + col), format)
-            cells[col] = quotient(cells[col], down * across)
+    divide_row = _make_divide_row(config)
 
     @device
     def reduce(
@@ -137,6 +138,11 @@ def _make_route(config: TiledPool) -> Callable:
     input_rows, input_cols = patch.rows.span, patch.cols.span
     (_, row_tap), (input_col, _) = make_links(patch.rows), make_links(patch.cols)
     (seek, read, _), read_indices = make_access(patch, format), make_access(patch, index_format).read
+    add_if = ADD_IF[format.accumulator]
+
+    @device
+    def within_row(choice: Value, row_start: Value) -> Value:
+        return select(choice >> 31 == 0, as_int(choice), -1) - row_start
 
     @device
     def route(args: Value, source: Value, indices: Value, plane: Value, place: Value, sums: Value) -> None:
@@ -146,13 +152,14 @@ def _make_route(config: TiledPool) -> Callable:
             read_indices(seek(indices, plane, place), row, choices)
             for y in unrolled(height):
                 r = row_tap(row, y)
+                row_start = (place.row * height + y) * args.windows.cols.size + place.col * width
                 for x in unrolled(width):
-                    offset = (place.row * height + y) * args.windows.cols.size + place.col * width + x
                     for s in unrolled(S):
                         col = input_col(x, s)
                         if (r >= 0) & (col >= 0):
-                            chosen = choices[col] == (offset if by_offset else r * S + s)
-                            sums[y, x] = select(chosen, sums[y, x] + slopes[col], sums[y, x])
+                            choice = choices[col]
+                            chosen = within_row(choice, row_start) == x if by_offset else choice == r * S + s
+                            sums[y, x] = add_if(sums[y, x], slopes[col], chosen)
 
     return route
 

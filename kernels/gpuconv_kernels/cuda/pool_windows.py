@@ -1,7 +1,12 @@
 """What the tiled and the general pooling kernels must agree on."""
 
-from gpuconv_kernels.cuda.registers import select
+import functools
+from collections.abc import Callable
+
+from gpuconv_kernels.cuda.reals import QUOTIENT, reciprocal
+from gpuconv_kernels.cuda.registers import convert
 from gpuconv_kernels.cuda.toolchain import Value, device
+from gpuconv_kernels.formats import Format
 from gpuconv_kernels.window import counted_taps
 
 _counted_taps = device(counted_taps)
@@ -14,18 +19,21 @@ def first_tap(start: Value, dilation: Value) -> Value:
 
 
 @device
-def _counted(windows: Value, axis: Value, output: Value) -> Value:
-    """At least 1, also for the windows beyond the edge that a patch overhangs."""
+def counted(windows: Value, axis: Value, output: Value) -> Value:
+    """A factor of an average's divisor. It is 1 for the windows beyond the edge that a patch overhangs."""
     return max(_counted_taps(axis, output, windows.count_include_pad != 0), 1)
 
 
-@device
-def row_divisor(windows: Value, p: Value) -> Value:
-    """An average's divisor is this times `col_divisor`."""
-    counted = _counted(windows, windows.rows, p)
-    return select(windows.divisor != 0, windows.divisor, counted)
+@functools.cache
+def make_share(format: Format) -> Callable:
+    quotient = QUOTIENT[format.accumulator]
 
+    @device
+    def share(total: Value, windows: Value, uniform: Value, down: Value, across: Value) -> Value:
+        """Over the divisor that all windows have if they are `uniform`, and else over `down * across`."""
+        if uniform:
+            return quotient(total, convert(windows.divisor, format), windows.reciprocal)
+        rows, cols = convert(down, format), convert(across, format)
+        return quotient(total, rows * cols, reciprocal(down) * reciprocal(across))
 
-@device
-def col_divisor(windows: Value, q: Value) -> Value:
-    return select(windows.divisor != 0, 1, _counted(windows, windows.cols, q))
+    return share

@@ -15,8 +15,9 @@ from gpuconv_kernels.formats import UINT8, Format
 from gpuconv_kernels.window import source_index
 
 _source_index = device(source_index)
+_copy_piece = instruction("cp.async.cg.shared.global [$0], [$1], 16;", inputs="rl")
 # (shared, global, bytes to read): the rest of the 16 become zeros.
-_copy_piece = instruction("cp.async.cg.shared.global [$0], [$1], 16, $2;", inputs="rlr")
+_copy_part = instruction("cp.async.cg.shared.global [$0], [$1], 16, $2;", inputs="rlr")
 
 
 class Tile(NamedTuple):
@@ -120,9 +121,13 @@ def make_stage(format: Format, bordered: bool = False) -> Callable:
     @device
     def move(target: Value, source: Value, first: Value, length: Value) -> None:
         """A piece may begin before its run, as arrays are aligned, but must not read past its end."""
+        whole = first + piece <= length
         if architecture() >= 80:
-            _copy_piece(target + first, source + first, min(length - first, piece) * itemsize)
-        elif first + piece <= length:
+            if whole:
+                _copy_piece(target + first, source + first)
+            else:
+                _copy_part(target + first, source + first, (length - first) * itemsize)
+        elif whole:
             store(pointer(target + first, UINT32), load_vector(pointer(source + first, UINT32), 4))
         else:
             for cell in range(first, length):

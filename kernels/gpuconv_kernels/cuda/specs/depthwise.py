@@ -91,6 +91,7 @@ class DepthwiseGradient(Narrow):
     Args = DepthwiseGradientArgs
 
     tap_rows: int
+    overhangs: bool  # some patches reach past the edge of dy, and must leave those products out
 
     @property
     def row_blocks(self) -> int:

@@ -95,6 +95,7 @@ class Sum(Streaming):
 
     result_format: Format
     vector: int
+    one_run: bool
 
 
 @dataclasses.dataclass(frozen=True)

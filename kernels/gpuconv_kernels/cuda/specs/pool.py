@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from gpuconv_kernels.cuda.specs.elementwise import Cells
 from gpuconv_kernels.cuda.specs.tiles import Layout, Tiled, Tiling
 from gpuconv_kernels.formats import Format
-from gpuconv_kernels.spec import Buffer, CudaKernel
+from gpuconv_kernels.spec import Buffer, CudaKernel, Float32
 from gpuconv_kernels.window import Axis
 
 
@@ -14,7 +14,8 @@ class Windows(NamedTuple):
     rows: Axis
     cols: Axis
     count_include_pad: int
-    divisor: int  # replaces the count of cells, unless 0
+    divisor: int  # of every average, or 0 if each has to count its cells
+    reciprocal: Float32
 
 
 class GeneralPoolArgs(NamedTuple):
@@ -56,6 +57,7 @@ class TiledPool(Tiled):
     Args = TiledPoolArgs
 
     average: bool
+    uniform: bool  # all averages have one divisor
     indices: Format | None
 
     @property
