@@ -29,6 +29,10 @@ def copy_async(nbytes: int) -> Any:
     return copy_or_clear
 
 
+# (address, a, b): the global address `a * b` bytes on, in fewer instructions than pointer arithmetic takes.
+step_address = instruction("mad.wide.u32 $0, $2, $3, $1;", "l", "lrr", pure=True)
+# (fallback, address, valid). `load` would mask the result at once, and so wait for it before the next load.
+load_half = instruction("@$2 ld.global.nc.u16 $0, [$1];", "r", "lb", updates=True)
 wait_for_copies = instruction("cp.async.wait_all;")
 # Before a barrier, by each thread that wrote shared memory which wgmma or a bulk copy touches next.
 fence_async_proxy = instruction("fence.proxy.async.shared::cta;")

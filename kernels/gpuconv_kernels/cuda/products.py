@@ -38,7 +38,7 @@ class Operands(NamedTuple):
 
 
 def make_multiply(config: TensorKernel, operands: Operands) -> Any:
-    """`multiply(sums, rows, round, b_start, lane)`. With phases, `round` ends with the steps of a layer."""
+    """`multiply(sums, rows, round, b_start, lane)`. With phases, `round` ends with the steps of a slab."""
     return (_make_wgmma if config.engine == "wgmma" else _make_mma)(config, operands)
 
 
@@ -82,12 +82,8 @@ def _make_block_of(config: TensorKernel) -> Any:
 def _make_mma(config: TensorKernel, operands: Operands) -> Any:
     steps, fragments, split = config.steps, config.tile.fragments, config.split
     row_phases, col_phases, octets = len(config.row_taps), len(config.col_taps), config.tile.channels // 8
-    load_fragments, block_of, product = (
-        _make_load_fragments(config, operands),
-        _make_block_of(config),
-        mma(config.format),
-    )
-    phased = row_phases * col_phases > 1
+    load_fragments, block_of = _make_load_fragments(config, operands), _make_block_of(config)
+    product, phased = mma(config.format), row_phases * col_phases > 1
     together, matrix_row = config.octets_at_once, operands.matrix_row
     load_b = load_matrices(2 * together * (1 + split))
 

@@ -26,13 +26,13 @@ def count_pixel_tiles(layer: Layer, tiling: Tiling, samples: int) -> int:
 def estimate(layer: Layer, tiling: Tiling, target: CudaTarget) -> float:
     """In seconds."""
     kernel, problem = tiling.kernel, layer.problem
-    rounds = layer.layers * layer.rounds * layer.steps // kernel.steps
+    rounds = layer.slabs * layer.rounds * layer.steps // kernel.steps
     tiles = count_pixel_tiles(layer, tiling, problem.N) * count_columns(layer, kernel.tile)
     turns, own_tiles = ceil_div(tiles, tiling.blocks), ceil_div(tiles * kernel.resident_blocks, tiling.blocks)
 
     results = kernel.tile.pixels * len(kernel.row_taps) * len(kernel.col_taps) * kernel.tile.channels
-    weights = layer.layers * layer.blocks * kernel.block_bytes / (turns if tiling.shared.resident else 1)
-    moved = weights + 4 * layer.layers * layer.depth * tiling.layout.fetched
+    weights = layer.slabs * layer.blocks * kernel.block_bytes / (turns if tiling.shared.resident else 1)
+    moved = weights + 4 * layer.slabs * layer.depth * tiling.layout.fetched
     moved += results * problem.format.itemsize * (1 + problem.residual)
     tensor, reads = _round_cycles(kernel, target)
     shared = rounds * reads + (moved + 8 * results) / WAVEFRONT_BYTES
@@ -44,7 +44,7 @@ def estimate(layer: Layer, tiling: Tiling, target: CudaTarget) -> float:
         waits = LOAD_LATENCY * (kernel.steps if layer.phased else 1)
         round_time = max(tensor, reads, waits + tensor * 4 / kernel.tile.warps)
     consumer, producer = rounds * round_time + _epilogue_cycles(kernel), _producer_cycles(layer, tiling)
-    filling = MEMORY_LATENCY + producer * tiling.layers / layer.layers
+    filling = MEMORY_LATENCY + producer * tiling.slabs / layer.slabs
     memory = operand_bytes(problem) / target.memory_bytes_per_second * target.clock_hz
     busy = (own_tiles * each for each in (rounds * tensor, shared, moved / L2_BYTES_PER_CYCLE))
     cycles = filling + overlapped(memory, turns * consumer, turns * producer, *busy)
@@ -64,9 +64,8 @@ def _round_cycles(kernel: TensorConv, target: CudaTarget) -> tuple[float, float]
     if kernel.engine == "wgmma":
         return products * max(channels, 32) / 8, halo_reads + products * channels / 16
     weight_reads = warps * kernel.round_blocks * kernel.block_bytes / WAVEFRONT_BYTES
-    return products * channels / 8 * MMA_CYCLES.get(
-        target.arch, GEFORCE_MMA_CYCLES
-    ), halo_reads + weight_reads
+    cycles = MMA_CYCLES.get(target.arch, GEFORCE_MMA_CYCLES)
+    return products * channels / 8 * cycles, halo_reads + weight_reads
 
 
 def _epilogue_cycles(kernel: TensorConv) -> float:
@@ -77,12 +76,12 @@ def _epilogue_cycles(kernel: TensorConv) -> float:
 
 def _producer_cycles(layer: Layer, tiling: Tiling) -> float:
     kernel, cells = tiling.kernel, tiling.layout.cells
-    planes = tiling.layers * layer.depth * 4 // kernel.slot_bytes
+    planes = tiling.slabs * layer.depth * 4 // kernel.slot_bytes
     units = ceil_div(planes // kernel.bundle * cells, PRODUCERS)
     if kernel.loads.by_hand:
-        issue = units * (40 + kernel.bundle * (16 + 3 * kernel.loads.cell))
+        issue = units * (40 + kernel.bundle * (14 + 3 * kernel.loads.cell))
         chunk = issue + ceil_div(units, kernel.batch) * MEMORY_LATENCY
     else:
         issue = units * (60 + 10 * kernel.bundle)
         chunk = max(issue, (issue + MEMORY_LATENCY) // (tiling.shared.stages - 1))
-    return layer.layers // tiling.layers * chunk + 300 * (1 + ceil_div(cells, 2 * PRODUCERS))
+    return layer.slabs // tiling.slabs * chunk + 300 * (1 + ceil_div(cells, 2 * PRODUCERS))

@@ -10,13 +10,11 @@ from gpuconv.planner.cuda.tensor.layer import Layer
 from gpuconv.planner.cuda.tensor.tiling import Tiling, count_columns
 from gpuconv.planner.plan import Launch, ceil_div
 from gpuconv_kernels.cuda.specs.divisor import divisor
+from gpuconv_kernels.cuda.specs.packing import Gather, PackArgs, PackWeights
 from gpuconv_kernels.cuda.specs.tensor import (
-    Gather,
     Halo,
     HaloAxis,
     Order,
-    PackArgs,
-    PackWeights,
     Pixels,
     Reduction,
     Results,
@@ -53,7 +51,7 @@ def sample_sizes(layer: Layer) -> tuple[int, int]:
 
 
 def _column_bytes(layer: Layer, tiling: Tiling) -> int:
-    return layer.layers * layer.blocks * tiling.kernel.block_bytes
+    return layer.slabs * layer.blocks * tiling.kernel.block_bytes
 
 
 def _column_parts(layer: Layer, tiling: Tiling) -> list[range]:
@@ -91,11 +89,11 @@ def _pack(layer: Layer, tiling: Tiling, columns: range) -> Launch:
         first_column=columns.start,
         channel_tiles=divisor(ceil_div(correlation.out_channels, channels)),
         octets=divisor(channels // 8),
-        layers=divisor(layer.layers),
+        slabs=divisor(layer.slabs),
         in_channels=correlation.in_channels,
         out_channels=correlation.out_channels,
     )
-    grid = (len(columns) * layer.layers * channels // 8, 1, 1)
+    grid = (len(columns) * layer.slabs * channels // 8, 1, 1)
     return Launch(PackWeights(problem.format, layer.split), args, grid, 8 * 4 * layer.depth * layer.taps)
 
 
@@ -107,8 +105,8 @@ def _arguments(layer: Layer, tiling: Tiling, columns: range, batch: Batch) -> Te
         columns=divisor(len(columns)),
         first_column=columns.start,
         channel_tiles=divisor(ceil_div(correlation.out_channels, kernel.tile.channels)),
-        chunks=layer.layers // tiling.layers,
-        rounds=tiling.layers * layer.rounds * layer.steps // kernel.steps,
+        chunks=layer.slabs // tiling.slabs,
+        rounds=tiling.slabs * layer.rounds * layer.steps // kernel.steps,
     )
     pixels = Pixels(
         batch.size, *map(divisor, (layout.strips, layout.strip_width * layer.rows.out, layout.strip_width))
@@ -129,7 +127,7 @@ def _arguments(layer: Layer, tiling: Tiling, columns: range, batch: Batch) -> Te
         row_slots=layout.row_slots,
         panel_slots=layout.panel_slots,
         plane_slots=layout.plane_slots,
-        planes=tiling.layers * layer.depth * 4 // kernel.slot_bytes,
+        planes=tiling.slabs * layer.depth * 4 // kernel.slot_bytes,
     )
     reduction = Reduction(
         _order(layer, layer.rows, layer.cols), layer.depth, divisor(layer.rounds * layer.steps)

@@ -26,9 +26,9 @@ class Layer(NamedTuple):
     cols: Axis
     row_taps: PhaseTaps
     col_taps: PhaseTaps
-    depth: int = 0  # the words of channels in one layer of the reduction
+    depth: int = 0  # the words of channels in one slab of the reduction
     steps: int = 0  # of a round
-    rounds: int = 0  # of a layer
+    rounds: int = 0  # of a slab
 
     @property
     def split(self) -> bool:
@@ -53,12 +53,12 @@ class Layer(NamedTuple):
         return self.depth % 4 != 0 and self.cols.stride == 1
 
     @property
-    def layers(self) -> int:
+    def slabs(self) -> int:
         return ceil_div(self.words, self.depth)
 
     @property
     def blocks(self) -> int:
-        """Of weights, in a layer."""
+        """Of weights, in a slab."""
         return self.taps * self.depth // STEP_WORDS if self.phased else self.steps * self.rounds
 
 
@@ -130,4 +130,4 @@ def _ordered(layer: Layer, depth: int) -> Layer:
 
 def _order_cost(layer: Layer) -> float:
     """In steps. Each round drains the tensor cores, and lanes on different taps may share a bank."""
-    return layer.layers * layer.rounds * (layer.steps + 0.5) * (1.2 if layer.depth % 4 else 1)
+    return layer.slabs * layer.rounds * (layer.steps + 0.5) * (1.2 if layer.depth % 4 else 1)

@@ -1,9 +1,10 @@
 """The ways to cut a layer into tiles and stages."""
 
+import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from gpuconv.planner.cuda.tensor.halo import Layout, best_layout, choose_loads
@@ -11,19 +12,33 @@ from gpuconv.planner.cuda.tensor.layer import MOST_STEPS, Layer
 from gpuconv.planner.plan import ceil_div, round_up
 from gpuconv.planner.targets import CudaTarget
 from gpuconv_kernels.cuda.specs.ring import MOST_STAGES, RING_BYTES
-from gpuconv_kernels.cuda.specs.tensor import Shared, TensorConv, Tile
+from gpuconv_kernels.cuda.specs.tensor import Loads, Shared, TensorConv, Tile
 from gpuconv_kernels.window import ZEROS
 
 Engine = Literal["mma", "wgmma"]
 MOST_UNROLLED = 800  # mma.sync instructions: more would compile slowly and crowd the instruction cache
 TAP_BYTES = 16  # of the tap table, for each step
+BYTES_IN_FLIGHT = 96 << 10  # on a multiprocessor; more stages would only shrink its L1 cache
 RESERVED_BYTES = 1024  # of shared memory, for each resident block
+
+
+class Family(NamedTuple):
+    warps: int
+    fragments: tuple[int, ...]
+    most_channels: int
+    widths: int  # to try
+
+
+# Large tiles; smaller ones whose two blocks hide each other's epilogues; and tiles for small problems.
+_COMMON = (Family(8, (4, 2, 1), 256, 2), Family(4, (4, 2, 1), 256, 2), Family(4, (1,), 64, 3))
+# Three warpgroups give a size in between, which may fill the last wave better.
+FAMILIES = {"mma": _COMMON, "wgmma": (*_COMMON, Family(12, (2, 1), 256, 1))}
 
 
 class Tiling(NamedTuple):
     kernel: TensorConv
     layout: Layout
-    layers: int  # of a chunk
+    slabs: int  # of a chunk
     shared: Shared
     blocks: int  # that run at once
 
@@ -45,74 +60,70 @@ def engines(layer: Layer, target: CudaTarget) -> tuple[Engine, ...]:
     return ("wgmma", "mma") if target.arch == 90 and wide and short else ("mma",)
 
 
-def tilings(layer: Layer, engine: Engine, target: CudaTarget) -> Iterator[Tiling]:
-    """Those that leave room for two stages."""
+def tilings(layer: Layer, engine: Engine, target: CudaTarget) -> Iterable[Tiling]:
+    """Of each family of tiles, the widest few that leave room for two stages, with the most pixels."""
     loads = choose_loads(layer)
-    planes = layer.depth * (1 if loads.by_hand else 4 // layer.problem.format.itemsize)
     layout_for = functools.cache(functools.partial(best_layout, layer, loads))
 
-    def configure(tile: Tile, store: int = 1) -> TensorConv:
-        return TensorConv(
-            format=layer.problem.format,
-            split=layer.split,
-            engine=engine,
-            tile=tile,
-            steps=layer.steps if engine == "wgmma" or layer.phased else _mma_steps(layer, tile),
-            row_taps=layer.row_taps,
-            col_taps=layer.col_taps,
-            loads=loads,
-            bundle=max(count for count in range(1, 9) if planes % count == 0),
-            folds=layer.problem.padding_mode != ZEROS,
-            store=store,
-            residual=layer.problem.residual,
-            activation=layer.problem.activation,
-        )
-
-    def fit(tile: Tile) -> Tiling | None:
-        if _has_registers(configure(tile)) and (layout := layout_for(tile.pixels)):
-            tiling = _best_stages(layer, configure(tile, store_width(layer, layout)), layout, target)
-            return tiling if tiling.shared.stages >= 2 else None
+    def largest(family: Family, channels: int) -> Tiling | None:
+        for fragments in family.fragments:
+            kernel = _configure(layer, engine, Tile(family.warps, fragments, channels), loads)
+            if _has_registers(kernel) and (layout := layout_for(kernel.tile.pixels)):
+                kernel = dataclasses.replace(kernel, store=store_width(layer, layout))
+                if (tiling := _best_stages(layer, kernel, layout, target)).shared.stages >= 2:
+                    return tiling
         return None
 
     out, found = layer.correlation.out_channels, {}
     even = {ceil_div(out, ceil_div(out, most)) for most in (256, 128, 64, 32, 16, 8)}
     widths = sorted({round_up(each, 8 if each <= 64 else 16) for each in even}, reverse=True)
-    families = [(8, (4, 2, 1), 2), (12, (2, 1), int(engine == "wgmma")), (4, (4, 2, 1), 2), (4, (1,), 3)]
-    for warps, fragments, count in families:  # of each, the widest few, each with the most pixels that fit
-        allowed = widths if len(fragments) > 1 else [channels for channels in widths if channels <= 64]
-        largest = (
-            next(filter(None, (fit(Tile(warps, f, channels)) for f in fragments)), None)
-            for channels in allowed
-        )
-        found |= {tiling.kernel: tiling for tiling in itertools.islice(filter(None, largest), count)}
-    return iter(found.values())
+    for family in FAMILIES[engine]:
+        fitting = filter(None, (largest(family, each) for each in widths if each <= family.most_channels))
+        found |= {tiling.kernel: tiling for tiling in itertools.islice(fitting, family.widths)}
+    return found.values()
+
+
+def _configure(layer: Layer, engine: Engine, tile: Tile, loads: Loads) -> TensorConv:
+    problem = layer.problem
+    planes = layer.depth * (1 if loads.by_hand else 4 // problem.format.itemsize)
+    return TensorConv(
+        format=problem.format,
+        split=layer.split,
+        engine=engine,
+        tile=tile,
+        steps=layer.steps if engine == "wgmma" or layer.phased else _mma_steps(layer, tile),
+        row_taps=layer.row_taps,
+        col_taps=layer.col_taps,
+        loads=loads,
+        bundle=max(count for count in range(1, 9) if planes % count == 0),
+        folds=problem.padding_mode != ZEROS,
+        store=1,
+        residual=problem.residual,
+        activation=problem.activation,
+    )
 
 
 def with_stages(
-    layer: Layer, kernel: TensorConv, layout: Layout, target: CudaTarget, layers: int, resident: bool
+    layer: Layer, kernel: TensorConv, layout: Layout, target: CudaTarget, slabs: int, resident: bool
 ) -> Tiling:
     """With as many stages as are useful and fit, which may be none."""
-    weight_bytes = layers * layer.blocks * kernel.block_bytes
-    halo_bytes = 4 * layers * layer.depth * layout.plane_slots
-    cell_table = RING_BYTES + layers * layer.rounds * layer.steps * TAP_BYTES
-    staging = round_up(cell_table + 8 * layout.cells, 16)
+    weight_bytes = slabs * layer.blocks * kernel.block_bytes
+    halo_bytes = 4 * slabs * layer.depth * layout.plane_slots
+    cells = RING_BYTES + slabs * layer.rounds * layer.steps * TAP_BYTES
+    staging = round_up(cells + 8 * layout.cells, 16)
     weights = round_up(staging + kernel.tile.warps // 4 * kernel.staging_bytes, 128)
-    kept, stage_bytes = (
-        (layer.layers // layers * weight_bytes, halo_bytes) if resident else (0, halo_bytes + weight_bytes)
-    )
+    kept = layer.slabs // slabs * weight_bytes if resident else 0
+    stage_bytes = halo_bytes if resident else halo_bytes + weight_bytes
+
     room = (target.shared_bytes + RESERVED_BYTES) // kernel.resident_blocks - RESERVED_BYTES - weights - kept
-    useful = min(
-        MOST_STAGES, max(4, (96 << 10) // kernel.resident_blocks // stage_bytes)
-    )  # the rest serves as L1
-    stages = min(useful, room // stage_bytes)
+    useful = max(4, BYTES_IN_FLIGHT // kernel.resident_blocks // stage_bytes)
+    stages = min(MOST_STAGES, useful, room // stage_bytes)
     halos = weights + (kept or stages * weight_bytes)
-    shared = Shared(
-        RING_BYTES, cell_table, staging, weights, weight_bytes, halos, halo_bytes, stages, resident
-    )
+    shared = Shared(RING_BYTES, cells, staging, weights, weight_bytes, halos, halo_bytes, stages, resident)
     blocks = target.multiprocessors * kernel.resident_blocks
-    return Tiling(
-        kernel, layout, layers, shared, blocks - resident * (blocks % count_columns(layer, kernel.tile))
-    )
+    if resident:  # each block must stay in one column
+        blocks -= blocks % count_columns(layer, kernel.tile)
+    return Tiling(kernel, layout, slabs, shared, blocks)
 
 
 def _best_stages(layer: Layer, kernel: TensorConv, layout: Layout, target: CudaTarget) -> Tiling:
@@ -121,9 +132,9 @@ def _best_stages(layer: Layer, kernel: TensorConv, layout: Layout, target: CudaT
     streamed = with_stages(layer, kernel, layout, target, 1, resident=False)
     kept = with_stages(layer, kernel, layout, target, 1, resident=True)
     resident = kept.blocks >= 0.96 * blocks and kept.shared.stages >= max(2, min(3, streamed.shared.stages))
-    for layers in (4, 3, 2):
-        if layer.layers % layers == 0:
-            tiling = with_stages(layer, kernel, layout, target, layers, resident)
+    for slabs in (4, 3, 2):
+        if layer.slabs % slabs == 0:
+            tiling = with_stages(layer, kernel, layout, target, slabs, resident)
             if tiling.shared.stages >= 4:
                 return tiling
     return kept if resident else streamed

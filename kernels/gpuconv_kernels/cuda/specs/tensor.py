@@ -1,6 +1,6 @@
-"""The tensor-core kernel of the forward pass and the input gradient, and the one that packs its weights.
+"""The tensor-core kernel of the forward pass and the input gradient, and what others share with it.
 
-docs/tensor-cores.md draws the layouts and defines the words used here: plane, slot, band, step, round.
+docs/tensor-cores.md draws the layouts and defines the words used here: plane, band, cell, step, slab.
 """
 
 import dataclasses
@@ -81,7 +81,7 @@ class Halo(NamedTuple):
 
 
 class Order(NamedTuple):
-    """The words of a layer of the reduction go by column tap, row tap and plane, or the reverse."""
+    """The words of a slab of the reduction go by column tap, row tap and plane, or the reverse."""
 
     planes_first: int  # 1 for the reverse
     last: Divisor  # the planes, or in reverse the column taps
@@ -91,8 +91,8 @@ class Order(NamedTuple):
 
 class Reduction(NamedTuple):
     order: Order
-    depth: int  # the planes of a layer
-    steps: Divisor  # of a layer
+    depth: int  # the planes of a slab
+    steps: Divisor  # of a slab
 
 
 class Results(NamedTuple):
@@ -213,12 +213,8 @@ class TensorKernel(CudaKernel):
         """wgmma consumers take what they need from the producers' share, which may leave too little."""
         each = self.first_registers
         held = self.sums * (1 + self.split) + 2 * self.burst * self.fragment_registers
-        needed = (
-            -(-max(held + self.spare_registers, self.sums + self.spare_registers + 8) // 8) * 8
-            if self.engine == "wgmma"
-            else 0
-        )
-        extra = max(0, needed - each)
+        needed = max(held, self.sums + 8) + self.spare_registers
+        extra = max(0, needed - each + 7) // 8 * 8 if self.engine == "wgmma" else 0
         return Registers(each - extra * self.tile.warps // 4, each + extra)
 
     @property
@@ -288,50 +284,3 @@ class TensorConv(TensorKernel):
     def staging_bytes(self) -> int:
         """Of one warpgroup: its lines, then the tile's biases."""
         return 4 * (self.staged_lines * self.line_pitch + self.tile.channels)
-
-
-class Gather(NamedTuple):
-    """A block reads runs of w: one for each outer channel, of all the taps of its inner channels."""
-
-    inner_is_out: int
-    run: Divisor
-    taps: Divisor
-    runs: int
-    run_stride: int
-    group_stride: int
-
-
-class PackArgs(NamedTuple):
-    w: Buffer
-    packed: Buffer
-    gather: Gather
-    order: Order
-    depth: int
-    blocks: int  # of a layer
-    filter_width: int
-    flipped: int
-    first_column: int
-    channel_tiles: Divisor
-    octets: Divisor  # of a tile's channels
-    layers: Divisor
-    in_channels: int
-    out_channels: int
-
-
-@dataclasses.dataclass(frozen=True)
-class PackWeights(CudaKernel):
-    """A block packs one layer of the reduction for eight output channels."""
-
-    body = "gpuconv_kernels.cuda.tensor.weights:pack_weights"
-    Args = PackArgs
-
-    format: Format
-    split: bool
-
-    @property
-    def threads(self) -> int:
-        return 128
-
-    @property
-    def resident_blocks(self) -> int:
-        return 12

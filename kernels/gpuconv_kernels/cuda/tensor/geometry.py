@@ -43,7 +43,7 @@ def tap_slot(axis: Value, tap: Value, position_slots: Value) -> Value:
 
 @device
 def locate_term(order: Value, index: Value) -> Value:
-    """The plane, row tap and column tap of a word of a layer.
+    """The plane, row tap and column tap of a word of a slab.
 
     Words past the last get zero weights. They repeat it, and so bring in no NaN from outside the window.
     """
@@ -55,7 +55,7 @@ def locate_term(order: Value, index: Value) -> Value:
 @device
 def term_slot(halo: Value, reduction: Value, step: Value, word: Value) -> Value:
     """How far from a pixel's own slot a word of one of a stage's steps lies."""
-    layer, step = divide(step, reduction.steps)
+    slab, step = divide(step, reduction.steps)
     plane, r, s = locate_term(reduction.order, step * STEP_WORDS + word)
-    start = (layer * reduction.depth + plane) * halo.plane_slots
+    start = (slab * reduction.depth + plane) * halo.plane_slots
     return start + tap_slot(halo.rows, r, halo.row_slots) + tap_slot(halo.cols, s, 1)

@@ -7,10 +7,10 @@ channel of the source, or NOWHERE for zeros, and its offset in a plane, or NOWHE
 from typing import Any
 
 from gpuconv_kernels.cuda.integers import unrolled, wide
-from gpuconv_kernels.cuda.memory import load, load_vector, pointer, store
-from gpuconv_kernels.cuda.pipeline import copy_async
+from gpuconv_kernels.cuda.memory import address, load_vector, pointer, store
+from gpuconv_kernels.cuda.pipeline import copy_async, load_half, step_address
 from gpuconv_kernels.cuda.ptx import divide, permute_bytes, within
-from gpuconv_kernels.cuda.registers import INT32, UINT16, UINT32, registers, select
+from gpuconv_kernels.cuda.registers import INT32, UINT32, registers, select
 from gpuconv_kernels.cuda.specs.tensor import PRODUCERS, TensorConv
 from gpuconv_kernels.cuda.tensor.geometry import locate_panel, locate_pixel, slot_of
 from gpuconv_kernels.cuda.toolchain import Value, device
@@ -101,7 +101,7 @@ def make_fill_halo(config: TensorConv) -> Any:
                 moves[b, CHANNELS] = select(offset != NOWHERE, halo.channels - channel, 0)
                 place = start + target + index * bundle * halo.plane_slots * slot_bytes
                 moves[b, TARGET] = select((target != NOWHERE) & (unit < units), place, NOWHERE)
-            move(halo, moves, source, wide(area))
+            move(halo, moves, source, area)
 
     return fill_halo
 
@@ -114,9 +114,11 @@ def _make_copy(config: TensorConv) -> Any:
     def move(halo: Value, moves: Value, source: Value, area: Value) -> None:
         for b in unrolled(batch):
             if moves[b, TARGET] != NOWHERE:
+                first = address(source + moves[b, OFFSET])
                 for plane in unrolled(bundle):
                     target = moves[b, TARGET] + plane * halo.plane_slots * slot_bytes
-                    copy(target, source + moves[b, OFFSET] + plane * area, plane < moves[b, CHANNELS])
+                    copy(target, first, plane < moves[b, CHANNELS])
+                    first = step_address(first, area, slot_bytes)
 
     return move
 
@@ -126,12 +128,12 @@ def _make_move_by_hand(config: TensorConv) -> Any:
     batch, bundle, (_, cell, spread, bands) = config.batch, config.bundle, config.loads
     halves, slots = config.format.itemsize == 2, config.loads.slots
     channels, words = bundle * (1 + halves), max(1, cell * config.format.itemsize // 4)
-    lone_half = halves and cell == 1
+    itemsize, lone_half = config.format.itemsize, halves and cell == 1
 
     @device
     def load_cell(source: Value, valid: Value) -> Value:
         if lone_half:
-            return load(pointer(source, UINT16), valid)
+            return load_half(0, source, valid)
         return load_vector(pointer(source, UINT32), words, valid)
 
     @device
@@ -155,8 +157,10 @@ def _make_move_by_hand(config: TensorConv) -> Any:
         loaded = registers((batch, channels, words), UINT32)
         for b in unrolled(batch):
             if moves[b, TARGET] != NOWHERE:
+                first = address(source + moves[b, OFFSET])
                 for c in unrolled(channels):
-                    loaded[b, c] = load_cell(source + moves[b, OFFSET] + c * area, c < moves[b, CHANNELS])
+                    loaded[b, c] = load_cell(first, c < moves[b, CHANNELS])
+                    first = step_address(first, area, itemsize)
         for b in unrolled(batch):
             if moves[b, TARGET] != NOWHERE:
                 store_cell(halo, pointer(moves[b, TARGET], UINT32), loaded[b])

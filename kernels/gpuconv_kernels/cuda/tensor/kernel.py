@@ -36,6 +36,11 @@ PRODUCER_BARRIER = 1
 
 
 @device
+def _halo(shared: Value, stage: Value) -> Value:
+    return shared_address(shared.halos + stage * shared.halo_bytes)
+
+
+@device
 def _weights(shared: Value, chunk: Value, stage: Value) -> Value:
     return shared_address(shared.weights + select(shared.resident != 0, chunk, stage) * shared.weight_bytes)
 
@@ -90,14 +95,7 @@ def _make_produce(config: TensorConv) -> Any:
                 if (shared.resident == 0) | (index == block_x()):
                     packed = args.packed + wide((column * work.chunks + chunk) * shared.weight_bytes)
                     fill_weights(_weights(shared, chunk, stage), packed, shared.weight_bytes, stage, thread)
-                fill_halo(
-                    args.halo,
-                    table,
-                    thread,
-                    source,
-                    chunk,
-                    shared_address(shared.halos + stage * shared.halo_bytes),
-                )
+                fill_halo(args.halo, table, thread, source, chunk, _halo(shared, stage))
                 if copies:
                     arrive_after_copies(filled(stage))
                 if by_hand:
@@ -122,6 +120,7 @@ def _make_consume(config: TensorConv) -> Any:
     def consume(args: Value, warp: Value, thread: Value) -> None:
         work, shared, lane, (stage, lap) = args.work, args.shared, thread % 32, first_turn()
         taps = pointer(shared_address(shared.tap_table), UINT32) + lane % 4
+        # Opaque values keep what derives from them out of the registers while the sums need them all.
         for index in range(block_x(), work.tiles, grid_x()):
             tile = locate_tile(work, index, tile_pixels)
             rows, biases = registers((fragments, 2), INT32), registers(MOST_BIASES, FLOAT32)
@@ -129,10 +128,7 @@ def _make_consume(config: TensorConv) -> Any:
             find_rows(rows, args.halo, args.pixels, tile[0], warp, opaque(lane))
             sums = registers((row_phases, col_phases, fragments, octets, 4), FLOAT32)
             for chunk in range(work.chunks):
-                halo, weights = (
-                    shared_address(shared.halos + stage * shared.halo_bytes),
-                    _weights(shared, chunk, stage),
-                )
+                halo, weights = _halo(shared, stage), _weights(shared, chunk, stage)
                 wait_until_filled(stage, lap)
                 for i in range(work.rounds):
                     round = halo, args.halo.plane_slots, taps, i * steps, args.reduction.steps.value
@@ -141,7 +137,7 @@ def _make_consume(config: TensorConv) -> Any:
                 if lane == 0:
                     arrive(emptied(stage))
                 stage, lap = next_turn(stage, lap, shared.stages)
-            tile = locate_tile(work, opaque(index), tile_pixels)  # again, to spare registers meanwhile
+            tile = locate_tile(work, opaque(index), tile_pixels)
             warpgroup = 0 if alone else opaque(warp) // 4  # a barrier chosen at run time reserves all 16
             staging = pointer(shared_address(shared.staging + warpgroup * staging_bytes), FLOAT32)
             write_results(sums, biases, args, tile, warpgroup, staging, opaque(thread))

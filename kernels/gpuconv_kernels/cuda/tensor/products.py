@@ -40,7 +40,7 @@ def make_multiply_halo(config: TensorConv) -> Any:
     """`multiply(sums, rows, round, weights, lane)`
 
     `round` is the halo's address, a plane's slots, this lane's tap table, the round's first step, and the
-    steps of a layer.
+    steps of a slab.
     """
     fragments, halves, block_bytes = config.tile.fragments, config.slot_bytes == 2, config.block_bytes
     octet_bytes, load_transposed = 8 * block_bytes // config.tile.channels, load_matrices(4, transposed=True)
@@ -49,10 +49,9 @@ def make_multiply_halo(config: TensorConv) -> Any:
     def load_words(words: Value, rows: Value, round: Value, step: Value) -> None:
         start, plane_slots, taps, first_step, _ = round
         if halves:
+            channels = start + (first_step + step) * STEP_BYTES * plane_slots
             for f in unrolled(fragments):
-                words[f] = load_transposed(
-                    start + rows[f, 0] + (first_step + step) * STEP_BYTES * plane_slots
-                )
+                words[f] = load_transposed(channels + rows[f, 0])
             return
         both = taps[4 * (first_step + step)]
         terms = as_int(both & 0xFFFF), as_int(both >> 16)

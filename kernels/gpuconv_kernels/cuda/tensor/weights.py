@@ -1,6 +1,6 @@
 """Packs the weights as the tensor cores read them, so that a stage's share is one contiguous copy:
 
-    [column][layer][block][octet of channels][high, low part][half of the step][channel][4 words]
+    [column][slab][block][octet of channels][high, low part][half of the step][channel][4 words]
 
 Weights past the last channel or tap are zeros.
 """
@@ -12,7 +12,8 @@ from gpuconv_kernels.cuda.matrix import round_to_tf32, split_tf32
 from gpuconv_kernels.cuda.memory import load, pointer, shared_memory, store
 from gpuconv_kernels.cuda.ptx import barrier, bits_float, block_x, divide, thread_index
 from gpuconv_kernels.cuda.registers import UINT16, UINT32, registers, select
-from gpuconv_kernels.cuda.specs.tensor import STEP_WORDS, PackWeights
+from gpuconv_kernels.cuda.specs.packing import PackWeights
+from gpuconv_kernels.cuda.specs.tensor import STEP_WORDS
 from gpuconv_kernels.cuda.tensor.geometry import locate_term
 from gpuconv_kernels.cuda.toolchain import Value, device
 
@@ -52,10 +53,10 @@ def pack_weights(config: PackWeights) -> Callable:
 
     def kernel(args: Value) -> None:
         rest, octet = divide(block_x(), args.octets)
-        column, layer = divide(rest, args.layers)
+        column, slab = divide(rest, args.slabs)
         group, channel_tile = divide(args.first_column + column, args.channel_tiles)
         staged, first_out = shared_memory(bits), (channel_tile * args.octets.value + octet) * 8
-        gather(staged, args, group, first_out, layer * args.depth * per_word)
+        gather(staged, args, group, first_out, slab * args.depth * per_word)
         barrier()
 
         within = thread_index() % OCTET_WORDS
