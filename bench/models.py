@@ -163,7 +163,13 @@ def _training(forward: Callable, model: nn.Module, x: Any) -> Callable[[], objec
 
 def _both_passes(forward: Callable, layer: nn.Module, x: Any) -> Callable[[], object]:
     dy, inputs = torch.randn_like(forward(layer)), (x, *layer.parameters())
-    return lambda: torch.autograd.grad(forward(layer), inputs, dy)
+
+    def step() -> None:
+        for tensor in inputs:
+            tensor.grad = None
+        forward(layer).backward(dy)
+
+    return step
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -73,13 +73,13 @@ class _Backward(Operator):
 
     def vjp(self, saved: Tensors, kept: Any, needs: Sequence[bool], *gradients: Tensor) -> Tensors:
         (dy, x, w), layer = saved, kept[:-1]
-        ddy = self.forward.change(x, w, *gradients, layer, dy.shape) if needs[0] else None
-        return ddy, *self._crossed(dy, x, w, *gradients[:2], layer, needs[1:])
+        ddy = self.forward.change(x, w, gradients, layer, dy.shape) if needs[0] else None
+        return ddy, *self._crossed(dy, x, w, gradients[:2], layer, needs[1:])
 
     def jvp(self, saved: Tensors, kept: Any, *tangents: Tensor) -> Tensors:
         (dy, x, w), (*layer, needs) = saved, kept
         direct = (None,) * 3 if tangents[0] is None else self.op(tangents[0], x, w, *kept)
-        crossed = *self._crossed(dy, x, w, *tangents[1:], layer, needs), None
+        crossed = *self._crossed(dy, x, w, tangents[1:], layer, needs), None
         shapes = x.shape, w.shape, (dy.shape[-3],)
         totals = map(_total, direct, crossed)
         return tuple(
@@ -88,16 +88,10 @@ class _Backward(Operator):
         )
 
     def _crossed(
-        self,
-        dy: Tensor,
-        x: Tensor,
-        w: Tensor,
-        new_x: Tensor,
-        new_w: Tensor,
-        layer: Any,
-        needs: Sequence[bool],
+        self, dy: Tensor, x: Tensor, w: Tensor, new: Tensors, layer: Any, needs: Sequence[bool]
     ) -> Tensors:
-        """The dx that `new_w` would give, and the dw that `new_x` would."""
+        """The dx that a `new` w would give, and the dw that a new x would."""
+        new_x, new_w = new
         wanted = needs[0] and new_w is not None, needs[1] and new_x is not None, False
         if not any(wanted):
             return None, None
@@ -137,10 +131,9 @@ class _Forward(Operator):
         """The layer alone: `layer` are the options of the backward operator."""
         return self.op(x, w, bias, *layer)
 
-    def change(
-        self, x: Tensor, w: Tensor, new_x: Tensor, new_w: Tensor, new_bias: Tensor, layer: Any, shape: Ints
-    ) -> Tensor | None:
-        """The derivative of the layer in the direction of the `new` tensors, of which None is zero."""
+    def change(self, x: Tensor, w: Tensor, new: Tensors, layer: Any, shape: Ints) -> Tensor | None:
+        """The derivative of the layer in the direction of a `new` (x, w, bias), in which None is zero."""
+        new_x, new_w, new_bias = new
         return _total(
             None if new_x is None else self.linear(new_x, w, None, layer),
             None if new_w is None else self.linear(x, new_w, None, layer),
@@ -154,10 +147,10 @@ class _Forward(Operator):
         return self.backward.op(*gradients, *saved, *kept[0], needs) if any(needs) else (None,) * 3
 
     def jvp(self, saved: Tensors, kept: Any, *tangents: Tensor) -> Tensor:
-        return self.change(*saved, *tangents, *kept)
+        return self.change(saved[0], saved[1], tangents, *kept)
 
     def vmap(self, size: int, dims: Sequence[int | None], *args: Any) -> tuple[Any, Any]:
-        tensors = [
+        tensors: Tensors = [
             each if each is None else leading(each, dim, size)
             for each, dim in zip(args[: self.tensor_count], dims, strict=False)
         ]

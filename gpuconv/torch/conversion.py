@@ -4,7 +4,7 @@ import functools
 import warnings
 from typing import Any
 
-from torch import nn
+from torch import jit, nn
 from torch.nn.utils import parametrize
 
 from gpuconv.torch.modules import REPLACEMENTS, Convolution, Layer, checked_precision
@@ -40,8 +40,8 @@ def convert(model: nn.Module, *, precision: str | None = None) -> nn.Module:
 
 
 def slides_a_window(module: nn.Module) -> bool:
-    scripted = getattr(nn, getattr(module, "original_name", ""), None)
-    homes = (kind.__module__ for kind in (scripted or type(module)).__mro__)
+    kind = getattr(nn, module.original_name, object) if isinstance(module, jit.ScriptModule) else type(module)
+    homes = (base.__module__ for base in kind.__mro__)
     return any(home.startswith("torch.") and home.endswith((".conv", ".pooling")) for home in homes)
 
 
@@ -50,6 +50,8 @@ def _original(kind: type) -> type | None:
 
 
 def _obstacle(module: nn.Module) -> str:
+    if isinstance(module, jit.ScriptModule):
+        return "it is TorchScript"
     original = _original(type(module))
     if original is None:
         return "gpuconv has no such layer"
@@ -62,7 +64,7 @@ def _obstacle(module: nn.Module) -> str:
 
 
 def _class_for(module: nn.Module) -> type:
-    kind = type(module)
+    kind: Any = type(module)
     if parametrize.is_parametrized(module):
         # PyTorch makes it a class whose base is the layer's, and shares that class with deep copies.
         return type(kind.__name__, (_converted(kind.__base__),), dict(vars(kind)))

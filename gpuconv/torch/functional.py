@@ -169,7 +169,7 @@ def max_pool2d(
 
 def max_pool2d_backward(
     dy: Tensor,
-    x: Tensor | Sequence[int],
+    x: Tensor,
     kernel_size: Pair,
     stride: Pair | None = None,
     padding: Padding = 0,
@@ -178,7 +178,7 @@ def max_pool2d_backward(
     *,
     indices: Tensor | None = None,
 ) -> Tensor:
-    """`gpuconv.max_pool2d_backward`, itself differentiable."""
+    """`gpuconv.max_pool2d_backward`, itself differentiable. With `indices`, x may be just its shape."""
     only_shape = isinstance(x, tuple | list)
     if indices is None:
         if only_shape:

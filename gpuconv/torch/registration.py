@@ -15,12 +15,14 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
 Tensor = Any
-Tensors = Sequence[Tensor | None]
+Tensors = Sequence[Tensor]  # with None for one that is absent
 
 LIBRARY = torch.library.Library("gpuconv", "DEF")
 _BACKENDS = ("CPU", "CUDA")
 _BACKEND_KEYS = tuple(getattr(torch.DispatchKey, name) for name in _BACKENDS)
 _AFTER_AUTOGRAD = torch._C._after_autograd_keyset.remove(torch.DispatchKey.ADInplaceOrView)
+_AUTOCAST = torch.DispatchKeySet(torch.DispatchKey.AutocastCPU).add(torch.DispatchKey.AutocastCUDA)
+_NOTHING = contextlib.nullcontext()
 
 
 class Operator:
@@ -63,7 +65,7 @@ def _register(rules: Operator, name: str) -> None:
     op, count = rules.op, rules.tensor_count
 
     def untracked(*args: Any) -> Any:
-        with torch.no_grad():
+        with torch.no_grad() if torch.is_grad_enabled() else _NOTHING:
             return rules.run(*args)
 
     for backend in _BACKENDS:
@@ -80,7 +82,7 @@ def _autocast(op: Any, count: int, device: str, *args: Any) -> Any:
     lowered = (
         tensor.to(dtype) if tensor is not None and _is_castable(tensor) else tensor for tensor in args[:count]
     )
-    with torch.autocast(device, enabled=False):
+    with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
         return op(*lowered, *args[count:])
 
 
@@ -138,9 +140,6 @@ def _autograd_kernel(rules: Operator, op: Any, count: int) -> Callable[..., Any]
             return record(*args[:count], (keys, args[count:]))
 
     return kernel
-
-
-_NOTHING = contextlib.nullcontext()
 
 
 @contextlib.contextmanager

@@ -111,6 +111,7 @@ def test_one_warning_names_what_is_left_alone():
         shifted=Shifted(4, 4, 3),
         standardised=Standardised(4, 4, 3),
         patched=patched,
+        scripted=torch.jit.script(nn.AvgPool2d(2)),
         volume=nn.Conv3d(1, 1, 1),
         largest=nn.AdaptiveMaxPool2d(1),
         phases=nn.Conv2d(1, 1, 1, dtype=torch.complex64),

@@ -1,5 +1,8 @@
 """How CPU threads run a plan: each claims items of one launch after another.
 
+A thread starts on a range of items of its own, and then helps with the others'. So neighbouring items, which
+share cache lines, seldom part.
+
 The caller offers its job to idle workers and starts at once. At the end it withdraws the offers that
 nobody took, and waits only for the workers that did. Sleeping uses CPython's own portable locks.
 
@@ -28,7 +31,8 @@ from gpuconv_kernels.cpu.specs.crew import ROW_BYTES, Invitation, Join, Lead, Se
 
 SPINS = 2048  # pauses before a thread sleeps: 30 to 100 microseconds, which spans the gap between layers
 NAP_MICROSECONDS = 20
-CLAIMS_PER_SHARE = 4  # a claim is this fraction of a thread's share of what is left
+CLAIMS_PER_RANGE = 4  # a claim is this fraction of what is left of a range
+POLL_NANOSECONDS = 30_000_000  # of estimated work between looks for Ctrl-C
 FOREVER = -1
 
 _word, _int = types.int64, types.int32
@@ -80,36 +84,50 @@ def _wake_others(seat: Seat, threads: int) -> None:
 
 
 @inline
+def _claim(job: int, index: int, items: int, owner: int) -> tuple[int, int]:
+    """The next items of a thread's range in a launch; none if it is used up."""
+    threads, row = read(job, layout.THREADS), job + (1 + read(job, layout.LAUNCHES) + owner) * ROW_BYTES
+    start, end = items * owner // threads, items * (owner + 1) // threads
+    while True:
+        seen = read(row, layout.CLAIMED)
+        first = start + max(0, seen - (index << layout.ITEM_BITS))  # past the end if a later launch has begun
+        if first >= end:
+            return 0, 0
+        last = end if threads == 1 else first + max(1, (end - first) // CLAIMS_PER_RANGE)
+        if compare_exchange(row, layout.CLAIMED, seen, (index << layout.ITEM_BITS) + last - start) == seen:
+            return first, last
+
+
+@inline
 def _work(seat: Seat, job: int, interpreter: int) -> None:
     """Does one thread's share of a job. Only the caller has an `interpreter` state, to poll for signals."""
-    threads, scratch = read(job, layout.THREADS), _scratch(seat, job)
+    threads, scratch, unpolled = read(job, layout.THREADS), _scratch(seat, job), 0
     for index in range(read(job, layout.LAUNCHES)):
         launch = job + (index + 1) * ROW_BYTES
         entry, arguments = read(launch, layout.ENTRY), job + read(launch, layout.ARGUMENTS)
-        items, until_poll = read(launch, layout.ITEMS), read(launch, layout.ITEMS_PER_POLL)
+        items, cost = read(launch, layout.ITEMS), read(launch, layout.ITEM_NANOSECONDS)
         for word in range(layout.SCRATCH_HEADER_WORDS):
             clear(scratch, word)
 
-        while True:
-            left = items - read(launch, layout.CLAIMED)
-            if left <= 0:
-                break
-            claim = left if threads == 1 else max(1, left // (CLAIMS_PER_SHARE * threads))
-            first = fetch_add(launch, layout.CLAIMED, claim)
-            for item in range(first, min(first + claim, items)):
+        owner, done = seat.number, 0
+        while owner < seat.number + threads:
+            first, last = _claim(job, index, items, owner % threads)
+            for item in range(first, last):
                 call_entry(entry, arguments, item, scratch)
-                until_poll -= 1
-                if interpreter and until_poll == 0:
-                    until_poll = read(launch, layout.ITEMS_PER_POLL)
+                unpolled += cost
+                if interpreter and unpolled >= POLL_NANOSECONDS:
+                    unpolled = 0
                     _take_gil(interpreter)
                     exchange(job, layout.CANCELLED, _run_signal_handlers())
                     _release_gil()
                 if read(job, layout.CANCELLED):
                     return
-            fetch_add(launch, layout.FINISHED, max(0, min(claim, items - first)))
+            owner, done = owner + (first == last), done + last - first
 
-        spins = 0
-        while index + 1 < read(job, layout.LAUNCHES) and read(launch, layout.FINISHED) < items:
+        spins, is_last = 0, index + 1 == read(job, layout.LAUNCHES)
+        if not is_last:
+            fetch_add(launch, layout.FINISHED, done)
+        while not is_last and read(launch, layout.FINISHED) < items:
             if read(job, layout.CANCELLED):
                 return
             spins = _back_off(seat.crew, spins)
@@ -155,6 +173,8 @@ def join(config: Join) -> Callable:
         job, is_caller = invitation.job, _this_thread() == invitation.caller
         seat = Seat(0 if is_caller else 1 + fetch_add(job, layout.JOINED, 1), invitation.crew, 0)
         if seat.number < read(job, layout.THREADS):
+            if _HAS_AFFINITY and not is_caller:
+                _leave_core(read(job, layout.LEAD_CORE), _scratch(seat, job))
             _work(seat, job, invitation.interpreter if is_caller else 0)
 
     return body
