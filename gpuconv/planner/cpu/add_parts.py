@@ -32,9 +32,9 @@ class GradientSums(NamedTuple):
     workspace: dict[str, int]
 
 
-def gradient_sums(problem: Conv, splits: int, lanes: int) -> GradientSums:
+def gradient_sums(problem: Conv, splits: int, lanes: int, dw: str = "dw") -> GradientSums:
     sum_format, weights = problem.format.accumulator, math.prod(problem.w_shape)
-    results = {"dw": (0, weights)} | ({"dbias": (weights, problem.K)} if problem.bias else {})
+    results = {dw: (0, weights)} | ({"dbias": (weights, problem.K)} if problem.bias else {})
     sums, pitch = {name: Buffer(name) for name in results}, round_up(weights + problem.K, lanes)
     workspace, additions = {}, []
     if splits > 1 or problem.format != sum_format:
@@ -43,4 +43,4 @@ def gradient_sums(problem: Conv, splits: int, lanes: int) -> GradientSums:
         for name, (start, count) in results.items():
             sums[name] = Buffer("parts", start * sum_format.itemsize)
             additions.append(add_parts(adder, sums[name], Buffer(name), count, splits, pitch))
-    return GradientSums(sums["dw"], sums.get("dbias", NULL), pitch, additions, workspace)
+    return GradientSums(sums[dw], sums.get("dbias", NULL), pitch, additions, workspace)
