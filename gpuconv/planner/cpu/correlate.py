@@ -210,4 +210,4 @@ class _Part:
             zeros=scratch.take(self.sum_format, round_up(zero_count, kernel.lanes)),
             zero_count=zero_count,
         )
-        return Launch(kernel, args, (problem.groups * layout.blocks * args.shares, 1, 1), scratch.nbytes)
+        return Launch(kernel, args, (problem.groups * layout.blocks * args.shares, 1, 1), scratch.with_gap)

@@ -8,6 +8,8 @@ from gpuconv.planner.plan import ceil_div, round_up
 from gpuconv_kernels.cpu.specs.staging import LINE_BYTES, QUEUE_HEADER, QUEUE_LANES, SCRATCH_START, Lookahead
 from gpuconv_kernels.formats import INT64, Format
 
+_GAP_BYTES = 256 << 10
+
 
 def table(values: object) -> bytes:
     return np.asarray(values).astype(np.int32).tobytes()
@@ -23,6 +25,11 @@ class Scratch:
 
     def __init__(self) -> None:
         self.nbytes = SCRATCH_START
+
+    @property
+    def with_gap(self) -> int:
+        """Hardware prefetchers run on past the end, and would take lines from the next thread's memory."""
+        return self.nbytes + _GAP_BYTES
 
     def take(self, format: Format, *shape: int) -> int:
         offset = self.nbytes

@@ -225,7 +225,7 @@ class _Order:
             sums_pitch=sums_pitch * (self.split_blocks > 1),
         )
         items = self.splits * problem.groups * args.c_shares * args.k_shares
-        return Launch(kernel, args, (items, 1, 1), scratch.nbytes)
+        return Launch(kernel, args, (items, 1, 1), scratch.with_gap)
 
     def plan(self, choice: _Choice) -> Plan:
         layer, kernel, problem = self.layer, self.kernel, self.layer.problem
