@@ -133,7 +133,8 @@ class _Part:
         cycles += task.out_channels * (3 * len(self.phases) * vectors + 3 * runs * len(task.row_phases) + 15)
         weights = task.out_channels * task.in_channels * self.taps
         if weights * self.sum_format.itemsize > l2_bytes / 4:
-            cycles += 2 * weights / kernel.lanes
+            is_transposed = task.weight_in_stride > task.weight_out_stride
+            cycles += (5 if is_transposed else 3) * weights / kernel.lanes
         return cycles, 300 + self.chunks * layout.staging_cycles(self.chunk) * max(1, 4 * held / l2_bytes)
 
     def choices(self) -> Iterator[_Choice]:
