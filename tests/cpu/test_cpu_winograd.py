@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuconv.planner.cpu.winograd.correlate import Correlating
-from gpuconv.planner.cpu.winograd.layer import Layer, cover, task_of
+from gpuconv.planner.cpu.winograd.layer import Layer
 from gpuconv.planner.cpu.winograd.schedule import winograd
 from gpuconv.planner.cpu.winograd.weight_gradient import Summing
 from gpuconv.planner.plan import Unsuitable
@@ -12,7 +12,7 @@ from gpuconv_kernels.activations import ACTIVATIONS
 from gpuconv_kernels.formats import FLOAT32
 from gpuconv_kernels.window import PADDING_MODES
 from tests import reference
-from tests.checks import FAST_BOUNDS, assert_close, assert_same_bits
+from tests.checks import FAST_BOUNDS, assert_close, assert_same_bits, normal
 from tests.cpu.convolutions import check_all_passes, layer, operands
 from tests.cpu.plans import TARGETS, results, run
 
@@ -43,8 +43,7 @@ def shapes(name, width):
 
 def forced(problem, target, longest=16):
     """Plans whatever their speed: small items with prefetching, and large ones without."""
-    task, tiles = task_of(problem), FORMS[target.vector_bytes][2]
-    tiled = Layer(problem, target, cover(task.row_phases, tiles[0]), cover(task.col_phases, tiles[1]))
+    tiled = Layer(problem, target, FORMS[target.vector_bytes][2])
     rows, span = min(tiled.lanes, target.vector_registers // 4), 2 * tiled.lanes
     for small in True, False:
         tiled.streams, block = small, tiled.cols.dilation * (3 if small else longest)
@@ -70,8 +69,9 @@ def test_schemes_convolve(direction, taps, stride):
         else:
             expected = reference.conv2d_grad_input(data, w, problem.x_shape, **geometry).ravel()
         for tile in range(1, 7):
-            scheme, _, _, start, _ = cover(task_of(problem).col_phases, tile)
-            first = 3 * scheme.advance + start + 10
+            tiled = Layer(problem, TARGETS[64], (1, tile))
+            scheme = tiled.across
+            first = 3 * scheme.advance + tiled.source.left + 10
             points = scheme.inputs @ np.pad(data.ravel(), 10)[first : first + scheme.reach]
             found = (points * (scheme.taps @ w.ravel())) @ scheme.outputs
             np.testing.assert_allclose(found, expected[3 * scheme.tile : 4 * scheme.tile], atol=1e-6)
@@ -83,6 +83,28 @@ def test_schemes_convolve(direction, taps, stride):
 def test_every_pass(width, name, mode):
     x_shape, w_shape, geometry = shapes(name, width)
     check_all_passes(forced, FLOAT32, TARGETS[width], x_shape, w_shape, BOUND, padding_mode=mode, **geometry)
+
+
+@pytest.mark.parametrize("mode", PADDING_MODES)
+@pytest.mark.parametrize(("plane", "padding"), [((37, 190), 2), ((20, 17), 0), ((4, 3), ((15, 1), (20, 9)))])
+def test_folded_layers(mode, plane, padding):
+    """A cell of 18 channels ends in part of a vector."""
+    geometry = {"stride": (2, 3), "padding": padding, "padding_mode": mode}
+    problem, target = fast((2, 3, *plane), (21, 3, 5, 7), **geometry), TARGETS[64]
+    (x, w), dy = operands(problem), normal(problem.y_shape)
+    for direction, inputs, expected in (
+        ("forward", (x, w), reference.conv2d(x, w, **geometry)),
+        ("grad_weight", (dy, x), reference.conv2d_grad_weight(dy, x, w.shape, **geometry)),
+        ("grad_input", (dy, w), reference.conv2d_grad_input(dy, w, x.shape, **geometry)),
+    )[: 3 if mode == "zeros" else 2]:
+        tiled = Layer(problem._replace(direction=direction), target, (3, 4), folds=True)
+        tiled.streams = True
+        if direction == "grad_weight":
+            plan = Summing(tiled, 8, 2, 5, 2, 32, 32).plan(1.0)
+        else:
+            plan = Correlating(tiled, 32, 8, 2, 19, 1, False).plan(1.0)
+        for at_end in False, True:
+            assert_close(*run(tiled.given, plan, target, inputs, at_end), expected, BOUND, 1.0)
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -123,8 +145,8 @@ def test_bits_depend_on_neither_blocks_nor_packing(width):
 
 def test_bits_of_the_weight_gradient_do_not_depend_on_shares():
     problem = fast((3, 37, 17, 23), (41, 37, 3, 3), "grad_weight", padding=1)._replace(bias=True)
-    task, target = task_of(problem), TARGETS[64]
-    tiled = Layer(problem, target, cover(task.row_phases, 7), cover(task.col_phases, 7))
+    target = TARGETS[64]
+    tiled = Layer(problem, target, (7, 7))
     plans = (Summing(tiled, 8, 2, 5, 3, *shares).plan(1.0) for shares in ((16, 32), (48, 64)))
     first, second = (run(problem, plan, target, operands(problem)) for plan in plans)
     for pair in zip(first, second, strict=True):

@@ -59,7 +59,9 @@ class Correlating(NamedTuple):
 
     def fits(self) -> bool:
         inputs, outputs, bank, banks = self.sizes()
-        patch = self.layer.patch_rows * self.layer.patch_cols * self.layer.target.vector_bytes
+        if self.layer.folds and (self.panels if self.layer.backward else self.chunks) > 1:
+            return False  # a folded cell is transformed whole
+        patch = self.layer.patch_rows * self.layer.patch_pitch * FLOAT32.itemsize
         return (
             patch + inputs + outputs + bank <= MOST_SCRATCH_BYTES
             and banks * self.packed <= _MOST_PACKED_BYTES
@@ -91,12 +93,12 @@ class Correlating(NamedTuple):
     def plan(self, seconds: float) -> Plan:
         layer, chunk, rows, vectors, block, share, packed = self
         problem, task, lanes, points = layer.problem, layer.task, layer.lanes, layer.points
-        form = layer.down, layer.across, lanes, vectors, problem.direction == "grad_input"
+        form = layer.down, layer.across, lanes, vectors, layer.backward
         span, blocks = vectors * lanes, ceil_div(layer.tiles, block)
         filter_pitch, input_pitch, output_pitch = (
             odd_vectors(count, lanes) for count in (chunk * span, chunk * block, round_up(block, rows) * span)
         )
-        weights = Weights(Buffer("w"), task.in_channels, task.out_channels, chunk, filter_pitch)
+        weights = Weights(layer.filters, task.in_channels, task.out_channels, chunk, filter_pitch)
         vector, lane = np.divmod(np.arange(chunk), lanes)
         steps = np.stack([vector * block * lanes + lane, np.arange(chunk) * span], axis=1)
 
@@ -130,12 +132,13 @@ class Correlating(NamedTuple):
             queue=layer.take_queue(scratch, block, chunk + span),
         )
         items = problem.groups * blocks * args.shares
-        launches.append(Launch(Winograd(*form, rows), args, (items, 1, 1), scratch.nbytes))
+        kernel = Winograd(*form, rows, layer.source_view, layer.result_view)
+        launches.append(Launch(kernel, args, (items, 1, 1), scratch.nbytes))
         reason = (
             f"{layer}; blocks of {block} tiles for {share * span} output channels from {chunk} input "
             f"channels at a time; filters are transformed {'once' if packed else 'for each block'}"
         )
-        return Plan("winograd", reason, tuple(launches), seconds, self.summation, workspace)
+        return layer.completed(Plan("winograd", reason, tuple(launches), seconds, self.summation, workspace))
 
 
 def _missing(nbytes: float, cache: int) -> float:

@@ -7,14 +7,15 @@ import math
 from typing import NamedTuple
 
 from gpuconv.planner.correlation import Correlation, Phase, as_correlation
-from gpuconv.planner.cpu.memory import Scratch
+from gpuconv.planner.cpu.memory import Scratch, odd_vectors
 from gpuconv.planner.cpu.staging import FMAS_PER_CYCLE
+from gpuconv.planner.cpu.winograd.folding import FOLDED_FILTERS, can_fold, folded, with_regrouping
 from gpuconv.planner.cpu.winograd.schemes import amplification, scheme
-from gpuconv.planner.plan import Unsuitable, ceil_div, round_up
+from gpuconv.planner.plan import Plan, Unsuitable, ceil_div, round_up
 from gpuconv.planner.targets import CpuTarget
 from gpuconv.problem import Conv
 from gpuconv_kernels.cpu.specs.staging import LINE_BYTES, QUEUE_HEADER, QUEUE_LANES, Images
-from gpuconv_kernels.cpu.specs.winograd import Matrix, Padded, Scheme, Tiling
+from gpuconv_kernels.cpu.specs.winograd import Fold, Matrix, Padded, Scheme, Tiling, View
 from gpuconv_kernels.formats import FLOAT32, INT64
 from gpuconv_kernels.spec import Buffer
 from gpuconv_kernels.window import ZEROS, extent
@@ -37,28 +38,31 @@ class Cover(NamedTuple):
     scheme: Scheme
     dilation: int
     tiles: int
-    start: int  # the first input that a window reads, and the one past the last
-    end: int
 
 
 def cover(phases: tuple[Phase, ...], tile: int) -> Cover:
-    windows = [phase.window for phase in phases]
-    dilation = windows[0].dilation
-    start = -max(window.before for window in windows)
-    end = max((each.out - 1) * each.stride + extent(each.taps, dilation) - each.before for each in windows)
+    window = phases[0].window
     return Cover(
-        scheme(phases, tile), dilation, ceil_div(windows[0].out, tile * dilation) * dilation, start, end
+        scheme(phases, tile), window.dilation, ceil_div(window.out, tile * window.dilation) * window.dilation
     )
 
 
-def _covers(phases: tuple[Phase, ...]) -> list[Cover]:
-    """Those that take fewer products than any with smaller tiles."""
-    covers, fewest = [], math.inf
-    for each in (cover(phases, tile) for tile in range(1, _LARGEST_TILE + 1)):
+def _read(phases: tuple[Phase, ...]) -> tuple[int, int]:
+    """The first input that a window reads, and the one past the last."""
+    windows = [phase.window for phase in phases]
+    ends = ((each.out - 1) * each.stride + extent(each.taps, each.dilation) - each.before for each in windows)
+    return -max(each.before for each in windows), max(ends)
+
+
+def _tile_sizes(phases: tuple[Phase, ...]) -> list[int]:
+    """Those that take fewer products than any smaller one."""
+    sizes, fewest = [], math.inf
+    for tile in range(1, _LARGEST_TILE + 1):
+        each = cover(phases, tile)
         if each.scheme.points <= _MOST_POINTS and each.tiles * each.scheme.points < fewest:
-            covers.append(each)
+            sizes.append(tile)
             fewest = each.tiles * each.scheme.points
-    return covers
+    return sizes
 
 
 @functools.lru_cache(maxsize=256)
@@ -68,7 +72,7 @@ def _line_cycles(matrix: Matrix) -> float:
     return max(operations / FMAS_PER_CYCLE, len(matrix))
 
 
-def _grid_cycles(down: Matrix, across: Matrix, columns: int) -> float:
+def _grid_cycles(down: Matrix, across: Matrix, columns: float) -> float:
     return columns * _line_cycles(down) + len(down) * (_line_cycles(across) + _POINT_CYCLES * len(across))
 
 
@@ -86,39 +90,66 @@ def task_of(problem: Conv) -> Correlation:
 
 
 class Layer:
-    """A problem, with a scheme for each axis."""
+    """A problem, with a size of tile for each axis. If x is folded, `problem` is the folded one."""
 
-    def __init__(self, problem: Conv, target: CpuTarget, rows: Cover, cols: Cover) -> None:
-        self.problem, self.target, self.rows, self.cols = problem, target, rows, cols
+    def __init__(self, given: Conv, target: CpuTarget, tile: tuple[int, int], folds: bool = False) -> None:
+        self.given, self.target, self.folds = given, target, folds
+        self.problem = problem = folded(given) if folds else given
         self.task = task = task_of(problem)
+        self.rows, self.cols = rows, cols = cover(task.row_phases, tile[0]), cover(task.col_phases, tile[1])
         self.down, self.across = down, across = rows.scheme, cols.scheme
-        self.lanes = target.vector_bytes // FLOAT32.itemsize
+        self.lanes = lanes = target.vector_bytes // FLOAT32.itemsize
         self.points, self.taps = down.points * across.points, problem.rows.taps * problem.cols.taps
         self.tiles = problem.N * rows.tiles * cols.tiles
-        self.in_vectors = ceil_div(task.in_channels, self.lanes)
-        self.out_vectors = ceil_div(task.out_channels, self.lanes)
-        array_bytes = (math.prod(problem.x_shape) + math.prod(problem.y_shape)) * FLOAT32.itemsize
+        self.in_vectors, self.out_vectors = (
+            ceil_div(task.in_channels, lanes),
+            ceil_div(task.out_channels, lanes),
+        )
+        self.filters = (
+            FOLDED_FILTERS if folds else Buffer("dw" if problem.direction == "grad_weight" else "w")
+        )
+        array_bytes = (math.prod(given.x_shape) + math.prod(given.y_shape)) * FLOAT32.itemsize
         self.streams = array_bytes > _STREAMING_CACHES * target.l2_bytes
 
-        self.patch_rows, widest = max(down.reach, down.points), max(across.advance, across.tile)
-        columns = target.l1_bytes * 3 // 4 // (self.patch_rows * target.vector_bytes)
-        self.strip = min(cols.tiles, max(1, columns // (widest * cols.dilation)) * cols.dilation)
-        self.patch_cols = self.strip * widest + max(0, across.reach - across.advance) * cols.dilation | 1
+        self.backward, plain = problem.direction == "grad_input", Fold(1, 1, lanes)
+        fold = Fold(given.rows.stride, given.cols.stride, given.C) if folds else plain
+        self.source_view = View(
+            down.inputs, across.inputs, down.advance, across.advance, plain if self.backward else fold
+        )
+        self.result_view = View(
+            down.outputs, across.outputs, down.tile, across.tile, fold if self.backward else plain
+        )
+
+        views, self.patch_rows = (self.source_view, self.result_view), max(down.reach, down.points)
+        tile_bytes = (
+            self.patch_rows * max(view.col_advance * view.fold.cell for view in views) * FLOAT32.itemsize
+        )
+        self.strip = min(
+            cols.tiles, max(1, target.l1_bytes * 3 // 4 // (tile_bytes * cols.dilation)) * cols.dilation
+        )
+        self.patch_pitch = odd_vectors(max(self._strip_cells(view) * view.fold.cell for view in views), lanes)
 
         # For one vector of a tile or of a filter.
-        self.input_cycles = self._pixel_cycles(down.inputs, across.inputs, across.advance)
-        self.output_cycles = self._pixel_cycles(down.outputs, across.outputs, across.tile)
+        self.input_cycles, self.output_cycles = map(self._tile_cycles, views)
         self.filter_cycles = (
             _grid_cycles(down.taps, across.taps, problem.cols.taps) + _TRANSPOSE_CYCLES * self.taps
         )
 
     def __str__(self) -> str:
         down, across = self.down, self.across
-        return f"tiles of {down.tile}x{across.tile} pixels through {down.points}x{across.points} points"
+        return f"tiles of {down.tile}x{across.tile} through {down.points}x{across.points} points"
 
-    def _pixel_cycles(self, down: Matrix, across: Matrix, advance: int) -> float:
-        row = round_up(self.strip * advance, self.lanes) * _TRANSPOSE_CYCLES + _STRIP_ROW_CYCLES
-        return _grid_cycles(down, across, advance) + len(down[0]) * row / self.strip
+    def _strip_cells(self, view: View) -> int:
+        return self.strip * view.col_advance + (view.width - view.col_advance) * self.cols.dilation
+
+    def _tile_cycles(self, view: View) -> float:
+        fold = view.fold
+        row = (
+            round_up(self.strip * view.col_advance * fold.cols, self.lanes) * _TRANSPOSE_CYCLES
+            + _STRIP_ROW_CYCLES
+        )
+        moving = view.height * fold.rows * row / (self.strip * ceil_div(fold.cell, self.lanes))
+        return _grid_cycles(view.down, view.across, view.col_advance) + moving
 
     def is_accurate(self, terms: int) -> bool:
         """Whether a point's sum can take a chain of terms; nested chains count as their total length."""
@@ -134,46 +165,61 @@ class Layer:
         )
 
     def tiling(self, block: int) -> Tiling:
-        rows, cols, pitch = self.rows, self.cols, self.patch_cols * self.lanes
-        return Tiling(
-            self.tiles, rows.tiles, cols.tiles, rows.dilation, cols.dilation, block, self.strip, pitch
-        )
+        grid = self.rows.tiles, self.cols.tiles, self.rows.dilation, self.cols.dilation
+        return Tiling(self.tiles, *grid, block, self.strip, self.patch_pitch)
 
     def scratch(self, vectors: int) -> Scratch:
         """It starts with room for a patch, or for staged filters and some that are half transformed."""
         scratch, halfway = Scratch(), self.down.points * self.problem.cols.taps
-        filters = (self.lanes * self.taps + halfway) * vectors
-        scratch.take(FLOAT32, max(self.patch_rows * self.patch_cols, filters), self.lanes)
+        filters = (self.lanes * self.taps + halfway) * vectors * self.lanes
+        scratch.take(FLOAT32, max(self.patch_rows * self.patch_pitch, filters))
         return scratch
 
     def take_queue(self, scratch: Scratch, block: int, channels: int) -> int:
         """Room for the lines under a block, in some channels of either array."""
         strips = min(block, block // self.strip + block // self.cols.tiles + 3)
-        lines = channels * self.patch_rows * strips * (self.patch_cols * FLOAT32.itemsize // LINE_BYTES + 2)
+        lines = (
+            channels
+            * strips
+            * max(
+                view.height
+                * view.fold.rows
+                * (self._strip_cells(view) * view.fold.cols * FLOAT32.itemsize // LINE_BYTES + 2)
+                for view in (self.source_view, self.result_view)
+            )
+        )
         return scratch.take(INT64, QUEUE_HEADER + lines * self.streams + QUEUE_LANES)
 
     @property
     def source(self) -> Padded:
-        task, rows, cols = self.task, self.rows, self.cols
+        task = task_of(self.given) if self.folds and not self.backward else self.task
+        (top, bottom), (left, right) = _read(task.row_phases), _read(task.col_phases)
         height, width = task.row_phases[0].window.size, task.col_phases[0].window.size
-        images = Images(task.source, self.problem.groups * task.in_channels, height, width)
-        return Padded(images, rows.start, cols.start, rows.end, cols.end, self.problem.padding_mode)
+        images = Images(task.source, self.given.groups * task.in_channels, height, width)
+        return Padded(images, task.in_channels, top, left, bottom, right, self.given.padding_mode)
 
     @property
     def result(self) -> Padded:
-        task = self.task
-        images = Images(task.result, self.problem.groups * task.out_channels, task.height, task.width)
-        return Padded(images, 0, 0, task.height, task.width, ZEROS)
+        task, given = task_of(self.given), self.given
+        top, left = (-given.rows.before, -given.cols.before) if self.folds and self.backward else (0, 0)
+        images = Images(task.result, given.groups * task.out_channels, task.height, task.width)
+        return Padded(images, task.out_channels, top, left, task.height, task.width, ZEROS)
+
+    def completed(self, plan: Plan) -> Plan:
+        return with_regrouping(self.given, plan) if self.folds else plan
 
 
 def layers(problem: Conv, target: CpuTarget) -> list[Layer]:
     """The most promising."""
-    for axis in problem.rows, problem.cols:
+    folds = can_fold(problem, target)
+    tiled = folded(problem) if folds else problem
+    for axis in tiled.rows, tiled.cols:
         if axis.stride > 1 and (axis.dilation > 1 or axis.stride > min(axis.taps, axis.size)):
             raise Unsuitable("its stride comes with a dilation, or is longer than the filter or the image")
         if axis.taps >= _MOST_POINTS:
             raise Unsuitable(f"it takes fewer than {_MOST_POINTS} taps along an axis")
-    task = task_of(problem)
-    pairs = itertools.product(_covers(task.row_phases), _covers(task.col_phases))
-    accurate = (each for pair in pairs if (each := Layer(problem, target, *pair)).is_accurate(_TYPICAL_CHAIN))
+    task = task_of(tiled)
+    tiles = itertools.product(_tile_sizes(task.row_phases), _tile_sizes(task.col_phases))
+    every = (Layer(problem, target, tile, folds) for tile in tiles)
+    accurate = (layer for layer in every if layer.is_accurate(_TYPICAL_CHAIN))
     return heapq.nsmallest(_LAYERS_TRIED, accurate, key=Layer.least_cycles)

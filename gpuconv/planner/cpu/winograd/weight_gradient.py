@@ -46,7 +46,7 @@ class Summing(NamedTuple):
         span = vectors * layer.lanes
         points = layer.points * (block * (c_share + span) + layer.lanes * span)
         sums = layer.taps * c_share * k_share * (split_blocks > 1)
-        patch = layer.patch_rows * layer.patch_cols * layer.lanes
+        patch = layer.patch_rows * layer.patch_pitch
         return (points + sums + patch) * FLOAT32.itemsize <= MOST_SCRATCH_BYTES
 
     def cycles(self, threads: int) -> float:
@@ -81,7 +81,9 @@ class Summing(NamedTuple):
         input_pitch, output_pitch, filter_pitch = (
             odd_vectors(count, lanes) for count in (block * lanes, block * span, lanes * span)
         )
-        dw, dbias, split_pitch, adding, workspace = gradient_sums(problem, self.splits, lanes)
+        dw, dbias, split_pitch, adding, workspace = gradient_sums(
+            problem, self.splits, lanes, layer.filters.name
+        )
         scratch = layer.scratch(vectors)
         args = WinogradGradientArgs(
             layer.source,
@@ -112,14 +114,16 @@ class Summing(NamedTuple):
             bias_sums=scratch.take(FLOAT32, k_share),
             queue=layer.take_queue(scratch, block, lanes + span),
         )
-        kernel = WinogradGradient(layer.down, layer.across, lanes, vectors, rows)
+        kernel = WinogradGradient(
+            layer.down, layer.across, lanes, vectors, rows, layer.source_view, layer.result_view
+        )
         items = self.splits * problem.groups * args.c_shares * args.k_shares
         launches = Launch(kernel, args, (items, 1, 1), scratch.nbytes), *adding
         reason = (
             f"{layer}; {self.splits} splits of {split_blocks} blocks of {block} tiles, "
             f"for {c_share} input and {k_share} output channels"
         )
-        return Plan("winograd", reason, launches, seconds, self.summation, workspace)
+        return layer.completed(Plan("winograd", reason, launches, seconds, self.summation, workspace))
 
 
 def _orders(layer: Layer) -> set[tuple[int, int]]:
@@ -141,5 +145,7 @@ def summings(layer: Layer) -> Iterator[Summing]:
         shares(layer.task.in_channels, lanes),
         shares(layer.task.out_channels, vectors * lanes),
     )
+    if layer.folds:
+        del c_shares[1:]  # a folded cell is transformed whole
     for order, c_share, k_share in itertools.product(sorted(_orders(layer)), c_shares, k_shares):
         yield Summing(layer, rows, vectors, *order, c_share, k_share)

@@ -3,10 +3,12 @@
 Lanes run over channels. A tile of inputs and a filter each become a grid of points; at each point, channels
 are contracted by a matrix product; and a tile of outputs comes from the grid of sums. The layouts are
 
-    patch      [row][column][lane]                            the pixels under a strip of tiles
+    patch      [row][column][lane]                            the cells under a strip of tiles
     inputs     [chunk][point][vector of the chunk][tile][lane]
     filters    [point][input channel of a chunk][output channel of a panel]
     outputs    [point][tile][output channel of a panel]
+
+Tiles count in cells. A cell is one pixel, unless x is folded: then it holds the pixels of one stride.
 """
 
 import dataclasses
@@ -39,6 +41,44 @@ class Scheme(NamedTuple):
         return len(self.outputs[0])
 
 
+class Fold(NamedTuple):
+    """The shape of a cell, which a patch holds as [column][row][channel]."""
+
+    rows: int
+    cols: int
+    channels: int
+
+    @property
+    def pixels(self) -> int:
+        return self.rows * self.cols
+
+    @property
+    def cell(self) -> int:
+        return self.pixels * self.channels
+
+    @property
+    def col_pitch(self) -> int:
+        return self.rows * self.channels
+
+
+class View(NamedTuple):
+    """How tiles cover the source or the result."""
+
+    down: Matrix  # from cells to points
+    across: Matrix
+    row_advance: int
+    col_advance: int
+    fold: Fold
+
+    @property
+    def height(self) -> int:
+        return len(self.down[0])
+
+    @property
+    def width(self) -> int:
+        return len(self.across[0])
+
+
 class Tiling(NamedTuple):
     """Tiles are numbered by image, row and column. With a dilation of d, each d of them interleave."""
 
@@ -56,6 +96,7 @@ class Padded(NamedTuple):
     """An array as tiles see it."""
 
     images: Images
+    group_channels: int
     top: int  # where the first tile starts
     left: int
     bottom: int  # from here on no window reaches, and tiles see zeros
@@ -132,6 +173,22 @@ class WinogradGradientArgs(NamedTuple):
     queue: int
 
 
+class RegroupArgs(NamedTuple):
+    source: Buffer
+    target: Buffer
+    origins: Table  # int32, for each weight of a target filter: its place in the source filter; -1 for a zero
+    source_size: int  # of a filter
+    target_size: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Regroup(CpuKernel):
+    """Copies a filter for each work item, to or from the order of a folded layer."""
+
+    body = "gpuconv_kernels.cpu.winograd.filters:make_regroup"
+    Args = RegroupArgs
+
+
 @dataclasses.dataclass(frozen=True)
 class _Transforming(CpuKernel):
     down: Scheme
@@ -169,6 +226,8 @@ class Winograd(_Transforming):
 
     backward: bool
     rows: int
+    source: View
+    result: View
 
 
 @dataclasses.dataclass(frozen=True)
@@ -179,3 +238,5 @@ class WinogradGradient(_Transforming):
     Args = WinogradGradientArgs
 
     rows: int
+    x: View
+    dy: View

@@ -7,19 +7,13 @@ from gpuconv_kernels.cpu.helpers import inline, unroll
 from gpuconv_kernels.cpu.lookahead import as_queue, clear, pace
 from gpuconv_kernels.cpu.memory import Pointer, pointer_to
 from gpuconv_kernels.cpu.specs.staging import SCRATCH_START
-from gpuconv_kernels.cpu.specs.winograd import Winograd, WinogradArgs
+from gpuconv_kernels.cpu.specs.winograd import Padded, Tiling, Winograd, WinogradArgs
 from gpuconv_kernels.cpu.staging import as_table, make_copy_transposed
 from gpuconv_kernels.cpu.tile import make_multiply
 from gpuconv_kernels.cpu.vector import divide
 from gpuconv_kernels.cpu.winograd.filters import Bank, make_bank_at, make_transform_bank
-from gpuconv_kernels.cpu.winograd.tiles import (
-    input_view,
-    make_ask_tiles,
-    make_read_tiles,
-    make_write_tiles,
-    output_view,
-    part_of,
-)
+from gpuconv_kernels.cpu.winograd.strips import Part, make_ask_tiles, part_of
+from gpuconv_kernels.cpu.winograd.tiles import Pitches, make_read_tiles, make_write_tiles
 from gpuconv_kernels.formats import FLOAT32
 
 
@@ -38,6 +32,12 @@ def _locate(args: WinogradArgs, item: int) -> _Item:
 
 
 @inline
+def _part(array: Padded, tiling: Tiling, item: _Item, channel: int, most: int) -> Part:
+    channels = min(most, array.group_channels - channel)
+    return part_of(tiling, item.block, item.group * array.group_channels + channel, channels)
+
+
+@inline
 def _tile(row: int, inputs: Pointer, lanes: int, last: int) -> Pointer:
     return inputs + min(row, last) * lanes
 
@@ -47,10 +47,9 @@ def make_winograd(config: Winograd) -> Callable:
     as_data, copy_transposed = pointer_to(FLOAT32, lanes), make_copy_transposed(lanes)
     multiply = make_multiply(rows, config.vectors)
     bank_at, transform_bank = make_bank_at(config), make_transform_bank(config, copy_transposed)
-    ins, outs = ((view(config.down), view(config.across)) for view in (input_view, output_view))
-    read_tiles, ask_inputs = make_read_tiles(*ins, lanes, copy_transposed, False), make_ask_tiles(*ins, False)
-    write_tiles = make_write_tiles(*outs, lanes, span, copy_transposed)
-    ask_outputs = make_ask_tiles(*outs, True)
+    read_tiles = make_read_tiles(config.source, lanes, copy_transposed, False)
+    write_tiles = make_write_tiles(config.result, lanes, span, copy_transposed)
+    ask_inputs, ask_outputs = make_ask_tiles(config.source, False), make_ask_tiles(config.result, True)
 
     @inline
     def chunk_inputs(args: WinogradArgs, scratch: int, chunk: int) -> Pointer:
@@ -61,17 +60,14 @@ def make_winograd(config: Winograd) -> Callable:
         args: WinogradArgs, queue: Pointer, item: _Item, following: _Item, panel: int, chunk: int
     ) -> None:
         """Queues a panel's results in its last chunk, and the next item's inputs in the last panel."""
-        weights, tiling = args.weights, args.tiling
+        tiling, channels = args.tiling, args.weights.chunk
         if chunk == args.chunks - 1:
-            channels = min(span, weights.out_channels - panel * span)
-            part = part_of(tiling, item.block, item.group * weights.out_channels + panel * span, channels)
-            ask_outputs(queue, args.result, tiling, part)
+            ask_outputs(queue, args.result, tiling, _part(args.result, tiling, item, panel * span, span))
         if panel == item.end_panel - 1:
-            channel = chunk * weights.chunk
-            channels = min(weights.chunk, weights.in_channels - channel)
-            part = part_of(tiling, following.block, following.group * weights.in_channels + channel, channels)
-            ask_inputs(queue, args.source, tiling, part)
-        pace(queue, points * divide(tiling.block + rows - 1, rows)[0] * weights.chunk)
+            ask_inputs(
+                queue, args.source, tiling, _part(args.source, tiling, following, chunk * channels, channels)
+            )
+        pace(queue, points * divide(tiling.block + rows - 1, rows)[0] * channels)
 
     @inline
     def multiply_points(
@@ -92,12 +88,13 @@ def make_winograd(config: Winograd) -> Callable:
         item, following = _locate(args, index), _locate(args, index + 1)
         queue = as_queue(scratch + args.queue)
         weights, tiling, patch = args.weights, args.tiling, as_data(scratch + SCRATCH_START)
-        for channel in range(0, weights.in_channels, lanes):
+        pitches = Pitches(args.input_pitch, lanes, tiling.block * lanes)
+        for channel in range(0, args.source.group_channels, lanes):
             chunk, place = divide(channel, weights.chunk)
-            channels = min(lanes, weights.in_channels - channel)
-            part = part_of(tiling, item.block, item.group * weights.in_channels + channel, channels)
             inputs = chunk_inputs(args, scratch, chunk) + place * tiling.block
-            read_tiles(inputs, (args.input_pitch, lanes), patch, args.source, tiling, part)
+            read_tiles(
+                inputs, pitches, patch, args.source, tiling, _part(args.source, tiling, item, channel, lanes)
+            )
         for panel in range(item.panel, item.end_panel):
             for chunk in range(args.chunks):
                 bank = bank_at(weights, item.group, panel, chunk)
@@ -111,9 +108,8 @@ def make_winograd(config: Winograd) -> Callable:
                 if args.streams:
                     look_ahead(args, queue, item, following, panel, chunk)
                 multiply_points(args, scratch, filters, chunk, part_of(tiling, item.block, 0, 0).tiles, bank)
-            for out in range(panel * span, min((panel + 1) * span, weights.out_channels), lanes):
-                channels = min(lanes, weights.out_channels - out)
-                part = part_of(tiling, item.block, item.group * weights.out_channels + out, channels)
-                write_tiles(args, as_data(scratch + args.outputs) + (out - panel * span), patch, part)
+            for out in range(0, min(span, args.result.group_channels - panel * span), lanes):
+                part = _part(args.result, tiling, item, panel * span + out, lanes)
+                write_tiles(args, as_data(scratch + args.outputs) + out, patch, part)
 
     return winograd

@@ -1,15 +1,15 @@
-"""Between the planes of an array and transformed tiles, for one vector of channels and a strip at a time."""
+"""Between an array and transformed tiles, through a patch, for up to a vector of its channels at a time."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gpuconv_kernels.activations import IDENTITY
 from gpuconv_kernels.cpu.epilogue import finish
 from gpuconv_kernels.cpu.helpers import Helper, inline, out_of_line
-from gpuconv_kernels.cpu.lookahead import ask_run, to_write
 from gpuconv_kernels.cpu.memory import Pointer, lanes_of, load, load_first, pointer_to, store, store_first
-from gpuconv_kernels.cpu.specs.winograd import Matrix, Padded, Scheme, Tiling, WinogradArgs
-from gpuconv_kernels.cpu.staging import element
+from gpuconv_kernels.cpu.specs.winograd import Padded, Tiling, View, WinogradArgs
+from gpuconv_kernels.cpu.staging import element, make_copy_transposed
 from gpuconv_kernels.cpu.vector import Vector, divide, splat
+from gpuconv_kernels.cpu.winograd.strips import Part, Strip, make_strip_at, next_place
 from gpuconv_kernels.cpu.winograd.transform import make_transform, transposed
 from gpuconv_kernels.formats import FLOAT32
 from gpuconv_kernels.window import ZEROS, source_index
@@ -17,55 +17,19 @@ from gpuconv_kernels.window import ZEROS, source_index
 _source_index = inline(source_index)
 
 
-class Part(NamedTuple):
-    """Some consecutive tiles of some channels."""
+class Pitches(NamedTuple):
+    """Of transformed tiles."""
 
+    point: int
     tile: int
-    tiles: int
-    channel: int
-    channels: int
-
-
-class View(NamedTuple):
-    """How tiles cover an array along one axis."""
-
-    matrix: Matrix  # from pixels to points
-    advance: int
-
-
-class _Strip(NamedTuple):
-    image: int
-    row: int  # of its first pixel, which may lie in the padding
-    col: int
-    cols: int
-    tiles: int
-
-
-def input_view(scheme: Scheme) -> View:
-    return View(scheme.inputs, scheme.advance)
-
-
-def output_view(scheme: Scheme) -> View:
-    return View(scheme.outputs, scheme.tile)
+    vector: int
 
 
 @inline
-def part_of(tiling: Tiling, block: int, channel: int, channels: int) -> Part:
-    tile = block * tiling.block
-    return Part(tile, min(tiling.block, tiling.tiles - tile), channel, channels)
-
-
-@inline
-def _start(tile: int, advance: int, dilation: int) -> int:
-    bunch, phase = divide(tile, dilation)
-    return bunch * advance * dilation + phase
-
-
-@inline
-def _next_start(start: tuple[int, int], advance: int, dilation: int) -> tuple[int, int]:
-    """From a tile's first column and its place among interleaved tiles, to the next tile's."""
-    col, phase = start
-    return (col + 1, phase + 1) if phase + 1 < dilation else (col - phase + advance * dilation, 0)
+def zero(start: Pointer, first: int, end: int) -> None:
+    """Stores whole vectors."""
+    for index in range(first, end, lanes_of(start)):
+        store(start, index, splat(0, load(start, 0)))
 
 
 @inline
@@ -76,103 +40,84 @@ def _sum_column(column: Pointer, height: int, pitch: int) -> Vector:
     return total
 
 
-def _make_strip_at(down: View, across: View) -> Helper:
-    row_advance, col_advance, width = down.advance, across.advance, len(across.matrix[0])
+def _make_stage(view: View, lanes: int, copy_transposed: Helper) -> Helper:
+    height, as_data, folded_rows = view.height, pointer_to(FLOAT32, lanes), view.fold.rows
+    depth, col_pitch, is_folded = view.fold.channels, view.fold.col_pitch, view.fold.pixels > 1
+    if is_folded:  # a copy of its own is compiled for the constant count of channels
+        copy_transposed = make_copy_transposed(lanes)
 
     @inline
-    def strip_at(array: Padded, tiling: Tiling, part: Part, done: int) -> _Strip:
-        rest, col = divide(part.tile + done, tiling.across)
-        image, row = divide(rest, tiling.down)
-        tiles = min(tiling.strip, tiling.across - col, part.tiles - done)
-        return _Strip(
-            image,
-            array.top + _start(row, row_advance, tiling.row_dilation),
-            array.left + col * col_advance,
-            tiles * col_advance + (width - col_advance) * tiling.col_dilation,
-            tiles,
-        )
-
-    return strip_at
-
-
-def make_ask_tiles(down: View, across: View, writing: bool) -> Helper:
-    strip_at, height, as_data = _make_strip_at(down, across), len(down.matrix[0]), pointer_to(FLOAT32)
-
-    @out_of_line
-    def ask_tiles(queue: Pointer, array: Padded, tiling: Tiling, part: Part) -> None:
-        """Queues the lines that lie under a part."""
-        images, done = array.images, 0
-        while done < part.tiles and part.channels > 0:
-            strip = strip_at(array, tiling, part, done)
-            left, right = max(strip.col, 0), min(strip.col + strip.cols, images.width)
-            for index in range(height if left < right else 0):
-                row = strip.row + index * tiling.row_dilation
-                if 0 <= row < images.height:
-                    start = as_data(images.data) + element(images, strip.image, part.channel, row, left)
-                    if writing:
-                        start = to_write(start)
-                    for channel in range(part.channels):
-                        ask_run(queue, start + channel * images.height * images.width, right - left)
-            done += strip.tiles
-
-    return ask_tiles
-
-
-@inline
-def clear_vectors(start: Pointer, first: int, end: int) -> None:
-    for index in range(first, end):
-        store(start, index * lanes_of(start), splat(0, load(start, 0)))
-
-
-def make_read_tiles(down: View, across: View, lanes: int, copy_transposed: Helper, summed: bool) -> Helper:
-    """With `summed`, the function returns the sum of all the pixels that it has read."""
-    strip_at, point_rows, row_points = _make_strip_at(down, across), len(down.matrix), len(across.matrix)
-    transform_column, transform_row = make_transform(down.matrix), make_transform(across.matrix)
-    height, advance, as_data = len(down.matrix[0]), across.advance, pointer_to(FLOAT32, lanes)
-
-    @inline
-    def stage_row(line: Pointer, array: Padded, strip: _Strip, part: Part, padded_row: int) -> None:
-        images, plane = array.images, array.images.height * array.images.width
-        row = _source_index(padded_row, images.height, array.padding_mode)
-        if row < 0 or padded_row >= array.bottom:
-            clear_vectors(line, 0, strip.cols)
-            return
-        source = as_data(images.data) + element(images, strip.image, part.channel, row, 0)
-        first = min(max(-strip.col, 0), strip.cols)
-        end = max(min(min(images.width, array.right) - strip.col, strip.cols), first)
-        clear_vectors(line, 0, first if part.channels == lanes else end)
-        clear_vectors(line, end, strip.cols)
+    def stage_row(
+        line: Pointer, source: Pointer, array: Padded, strip: Strip, channels: int, inside: range
+    ) -> None:
+        plane, first = array.images.height * array.images.width, inside.start
         copy_transposed(
-            line + first * lanes, lanes, source + (strip.col + first), plane, part.channels, end - first
+            line + first * col_pitch,
+            col_pitch,
+            source + (strip.col + first),
+            plane,
+            channels,
+            inside.stop - first,
         )
         if array.padding_mode != ZEROS:
             for col in range(min(strip.cols, array.right - strip.col)):
-                if not first <= col < end:
-                    shown = source + _source_index(strip.col + col, images.width, array.padding_mode)
-                    for channel in range(part.channels):
-                        line[col * lanes + channel] = shown[channel * plane]
+                if not first <= col < inside.stop:
+                    shown = source + _source_index(strip.col + col, array.images.width, array.padding_mode)
+                    for channel in range(channels):
+                        line[col * col_pitch + channel] = shown[channel * plane]
+
+    @inline
+    def stage(patch: Pointer, array: Padded, tiling: Tiling, strip: Strip, part: Part) -> None:
+        images, first = array.images, min(max(-strip.col, 0), strip.cols)
+        end = max(min(min(images.width, array.right) - strip.col, strip.cols), first)
+        for index in range(height):
+            line = patch + index * tiling.patch_pitch
+            for phase in range(folded_rows):
+                padded = strip.row + (index * folded_rows + phase) * tiling.row_dilation
+                row = (
+                    _source_index(padded, images.height, array.padding_mode) if padded < array.bottom else -1
+                )
+                if phase == 0:
+                    has_gaps = is_folded or row < 0 or part.channels < lanes
+                    zero(line, 0, (end if has_gaps else first) * col_pitch)
+                    zero(line, end * col_pitch, strip.cols * col_pitch)
+                if row >= 0:
+                    source = as_data(images.data) + element(images, strip.image, part.channel, row, 0)
+                    channels = depth if is_folded else part.channels
+                    stage_row(line + phase * depth, source, array, strip, channels, range(first, end))
+
+    return stage
+
+
+def make_read_tiles(view: View, lanes: int, copy_transposed: Helper, summed: bool) -> Helper:
+    """With `summed`, the function returns the sum of all the pixels that it has read."""
+    strip_at, stage = make_strip_at(view), _make_stage(view, lanes, copy_transposed)
+    transform_column, transform_row = make_transform(view.down), make_transform(view.across)
+    point_rows, row_points, height, advance = len(view.down), len(view.across), view.height, view.col_advance
+    cell, col_pitch, vectors = view.fold.cell, view.fold.col_pitch, -(-view.fold.cell // lanes)
 
     @out_of_line
     def read_tiles(
-        target: Pointer, pitches: Any, patch: Pointer, array: Padded, tiling: Tiling, part: Part
+        target: Pointer, pitches: Pitches, patch: Pointer, array: Padded, tiling: Tiling, part: Part
     ) -> Vector:
-        point_pitch, tile_pitch = pitches
         pitch, dilation, done, total = tiling.patch_pitch, tiling.col_dilation, 0, splat(0, load(patch, 0))
         while done < part.tiles:
             strip = strip_at(array, tiling, part, done)
-            for row in range(height):
-                stage_row(patch + row * pitch, array, strip, part, strip.row + row * tiling.row_dilation)
-            for col in range(strip.cols):
-                column = patch + col * lanes
+            stage(patch, array, tiling, strip, part)
+            for index in range(0, strip.cols * col_pitch, lanes):
                 if summed:
-                    total += _sum_column(column, height, pitch)
-                transform_column(column, pitch, column, pitch, None)
+                    total += _sum_column(patch + index, height, pitch)
+                transform_column(patch + index, pitch, patch + index, pitch, None)
             for row in range(point_rows):
-                points, place = target + (row * row_points * point_pitch + done * tile_pitch), (0, 0)
-                for tile in range(strip.tiles):
-                    pixels = patch + (row * pitch + place[0] * lanes)
-                    transform_row(points + tile * tile_pitch, point_pitch, pixels, dilation * lanes, None)
-                    place = _next_start(place, advance, dilation)
+                for vector in range(vectors):
+                    points = target + (row * row_points * pitches.point + vector * pitches.vector)
+                    line, place = patch + (row * pitch + vector * lanes), (0, 0)
+                    for tile in range(done, done + strip.tiles):
+                        cells = line + place[0] * cell
+                        transform_row(
+                            points + tile * pitches.tile, pitches.point, cells, dilation * cell, None
+                        )
+                        place = next_place(place, advance, dilation)
             done += strip.tiles
         return total
 
@@ -180,50 +125,69 @@ def make_read_tiles(down: View, across: View, lanes: int, copy_transposed: Helpe
 
 
 @out_of_line
-def _finish_rows(result: Pointer, residual: Pointer, rows: Any, count: int, activation: int) -> None:
-    for start in range(*rows):
+def _finish_rows(result: Pointer, residual: Pointer, starts: range, count: int, activation: int) -> None:
+    for start in starts:
         for index in range(start, start + count, lanes_of(result)):
             left = start + count - index
             value = finish(load_first(result, index, left), 0, residual, index, left, activation)
             store_first(result, index, value, left)
 
 
-def make_write_tiles(down: View, across: View, lanes: int, span: int, copy_transposed: Helper) -> Helper:
-    strip_at = _make_strip_at(down, across)
-    transform_column, transform_row = (make_transform(transposed(view.matrix)) for view in (down, across))
-    height, advance, point_rows, row_points = (
-        down.advance,
-        across.advance,
-        len(down.matrix),
-        len(across.matrix),
+def _make_unstage(view: View, lanes: int, copy_transposed: Helper) -> Helper:
+    rows, folded_rows, as_data = view.height * view.fold.rows, view.fold.rows, pointer_to(FLOAT32, lanes)
+    depth, col_pitch, is_folded = view.fold.channels, view.fold.col_pitch, view.fold.pixels > 1
+    if is_folded:
+        copy_transposed = make_copy_transposed(lanes)
+
+    @inline
+    def unstage(args: WinogradArgs, patch: Pointer, strip: Strip, part: Part) -> None:
+        images, first = args.result.images, max(-strip.col, 0)
+        result, plane = as_data(images.data), images.height * images.width
+        cols = min(strip.cols, images.width - strip.col) - first
+        for index in range(rows):
+            row, (line, phase) = strip.row + index * args.tiling.row_dilation, divide(index, folded_rows)
+            if 0 <= row < images.height:
+                start = element(images, strip.image, part.channel, row, strip.col + first)
+                pixels = patch + (line * args.tiling.patch_pitch + first * col_pitch + phase * depth)
+                copy_transposed(
+                    result + start, plane, pixels, col_pitch, cols, depth if is_folded else part.channels
+                )
+                if args.residual or args.activation != IDENTITY:
+                    starts = range(start, start + part.channels * plane, plane)
+                    _finish_rows(result, as_data(args.residual), starts, cols, args.activation)
+
+    return unstage
+
+
+def make_write_tiles(view: View, lanes: int, span: int, copy_transposed: Helper) -> Helper:
+    strip_at, unstage = make_strip_at(view), _make_unstage(view, lanes, copy_transposed)
+    transform_column, transform_row = (
+        make_transform(transposed(view.down)),
+        make_transform(transposed(view.across)),
     )
-    as_data = pointer_to(FLOAT32, lanes)
+    point_rows, row_points, advance = len(view.down), len(view.across), view.col_advance
+    cell, col_pitch, as_data = view.fold.cell, view.fold.col_pitch, pointer_to(FLOAT32, lanes)
+    last_vector = (cell - 1) // lanes * lanes
 
     @out_of_line
     def write_tiles(args: WinogradArgs, sums: Pointer, patch: Pointer, part: Part) -> None:
-        images, tiling, done = args.result.images, args.tiling, 0
-        result, plane = as_data(images.data), images.height * images.width
-        pitch, dilation = tiling.patch_pitch, tiling.col_dilation
+        pitch, dilation, done = args.tiling.patch_pitch, args.tiling.col_dilation, 0
         bias = load_first(as_data(args.bias), part.channel, part.channels if args.bias else 0)
         while done < part.tiles:
-            strip = strip_at(args.result, tiling, part, done)
+            strip = strip_at(args.result, args.tiling, part, done)
             for row in range(point_rows):
-                points, place = sums + (row * row_points * args.output_pitch + done * span), (0, 0)
-                for tile in range(strip.tiles):
-                    pixels = patch + (row * pitch + place[0] * lanes)
-                    transform_row(pixels, dilation * lanes, points + tile * span, args.output_pitch, None)
-                    place = _next_start(place, advance, dilation)
-            cols = min(strip.cols, images.width - strip.col)
-            for index in range(0, cols * lanes, lanes):
+                for lane in range(
+                    last_vector, -1, -lanes
+                ):  # a cell's last vector may spill into the next cell
+                    points = sums + (row * row_points * args.output_pitch + lane)
+                    line, place = patch + (row * pitch + lane), (0, 0)
+                    for tile in range(done, done + strip.tiles):
+                        cells = line + place[0] * cell
+                        transform_row(cells, dilation * cell, points + tile * span, args.output_pitch, None)
+                        place = next_place(place, advance, dilation)
+            for index in range(0, strip.cols * col_pitch, lanes):
                 transform_column(patch + index, pitch, patch + index, pitch, bias)
-            for index in range(height):
-                row, line = strip.row + index * tiling.row_dilation, patch + index * tiling.patch_pitch
-                if row < images.height:
-                    start = element(images, strip.image, part.channel, row, strip.col)
-                    copy_transposed(result + start, plane, line, lanes, cols, part.channels)
-                    if args.residual or args.activation != IDENTITY:
-                        rows = start, start + part.channels * plane, plane
-                        _finish_rows(result, as_data(args.residual), rows, cols, args.activation)
+            unstage(args, patch, strip, part)
             done += strip.tiles
 
     return write_tiles

@@ -15,14 +15,8 @@ from gpuconv_kernels.cpu.specs.winograd import WinogradGradient, WinogradGradien
 from gpuconv_kernels.cpu.staging import as_table, make_copy_transposed
 from gpuconv_kernels.cpu.tile import make_multiply
 from gpuconv_kernels.cpu.vector import divide
-from gpuconv_kernels.cpu.winograd.tiles import (
-    Part,
-    input_view,
-    make_ask_tiles,
-    make_read_tiles,
-    output_view,
-    part_of,
-)
+from gpuconv_kernels.cpu.winograd.strips import Part, make_ask_tiles, part_of
+from gpuconv_kernels.cpu.winograd.tiles import Pitches, make_read_tiles
 from gpuconv_kernels.cpu.winograd.transform import make_transform, transposed
 from gpuconv_kernels.formats import FLOAT32
 
@@ -50,6 +44,14 @@ def _locate(args: WinogradGradientArgs, item: int) -> _Item:
 
 
 @inline
+def _x_part(args: WinogradGradientArgs, item: _Item, block: int, c: int, lanes: int) -> Part:
+    """It has no channels past those of x, which are fewer than the item's if x is folded."""
+    return part_of(
+        args.tiling, block, item.channel + c, min(lanes, min(item.channels, args.x.group_channels) - c)
+    )
+
+
+@inline
 def _channel(row: int, inputs: Pointer) -> Pointer:
     return inputs + row
 
@@ -62,9 +64,11 @@ def make_winograd_gradient(config: WinogradGradient) -> Callable:
     transform_column, transform_row = (
         make_transform(transposed(each.taps)) for each in (config.down, config.across)
     )
-    ins, outs = ((view(config.down), view(config.across)) for view in (input_view, output_view))
-    read_x, ask_x = make_read_tiles(*ins, lanes, copy_transposed, False), make_ask_tiles(*ins, False)
-    read_dy, ask_dy = make_read_tiles(*outs, lanes, copy_transposed, True), make_ask_tiles(*outs, False)
+    read_x, ask_x = make_read_tiles(config.x, lanes, copy_transposed, False), make_ask_tiles(config.x, False)
+    read_dy, ask_dy = (
+        make_read_tiles(config.dy, lanes, copy_transposed, True),
+        make_ask_tiles(config.dy, False),
+    )
 
     @inline
     def inputs_of(args: WinogradGradientArgs, scratch: int, c: int) -> Pointer:
@@ -76,7 +80,9 @@ def make_winograd_gradient(config: WinogradGradient) -> Callable:
         patch, outputs = as_data(scratch + SCRATCH_START), as_data(scratch + args.outputs)
         for out in range(0, panel.channels, lanes):
             part = part_of(args.tiling, block, panel.channel + out, min(lanes, panel.channels - out))
-            total = read_dy(outputs + out, (args.output_pitch, span), patch, args.dy, args.tiling, part)
+            total = read_dy(
+                outputs + out, Pitches(args.output_pitch, span, lanes), patch, args.dy, args.tiling, part
+            )
             kept = as_data(scratch + args.bias_sums) + (part.channel - item.k)
             if block > item.block:
                 total += load(kept, 0)
@@ -97,7 +103,7 @@ def make_winograd_gradient(config: WinogradGradient) -> Callable:
         first, end = divide(outs * c, item.channels)[0], divide(outs * (c + channels), item.channels)[0]
         ask_dy(queue, args.dy, tiling, part_of(tiling, next_block, next_k + first, end - first))
         if is_last:
-            ask_x(queue, args.x, tiling, part_of(tiling, block + 1, item.channel + c, channels))
+            ask_x(queue, args.x, tiling, _x_part(args, item, block + 1, c, lanes))
         pace(queue, points * (channels + rows - 1) // rows * panel.tiles)
 
     @inline
@@ -131,10 +137,17 @@ def make_winograd_gradient(config: WinogradGradient) -> Callable:
 
     def winograd_gradient(args: WinogradGradientArgs, index: int, scratch: int) -> None:
         item, tiling, patch = _locate(args, index), args.tiling, as_data(scratch + SCRATCH_START)
+        pitches = Pitches(args.input_pitch, lanes, points * args.input_pitch)
         for block in range(item.block, item.last_block + 1):
-            for c in range(0, item.channels, lanes):
-                part = part_of(tiling, block, item.channel + c, min(lanes, item.channels - c))
-                read_x(inputs_of(args, scratch, c), (args.input_pitch, lanes), patch, args.x, tiling, part)
+            for c in range(0, min(item.channels, args.x.group_channels), lanes):
+                read_x(
+                    inputs_of(args, scratch, c),
+                    pitches,
+                    patch,
+                    args.x,
+                    tiling,
+                    _x_part(args, item, block, c, lanes),
+                )
             sums = as_data(scratch + args.sums)
             for k in range(item.k, item.end_k, span):
                 panel = part_of(tiling, block, k, min(span, item.end_k - k))
