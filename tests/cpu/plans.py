@@ -5,6 +5,7 @@ import math
 import mmap
 
 import numpy as np
+import pytest
 
 from gpuconv.arrays.dtypes import DTYPES
 from gpuconv.arrays.host import NUMPY
@@ -19,6 +20,16 @@ TARGETS = {
 }
 # Every width in float32, and every other format at one width.
 VARIANTS = [(FLOAT32, 16), (FLOAT32, 32), (FLOAT32, 64), (FLOAT64, 32), (FLOAT16, 64), (BFLOAT16, 16)]
+
+
+def variant_cases(cases, for_all):
+    """Each case at every width in float32, and the first few in the other formats, whose compiles add up."""
+    return [
+        pytest.param(format, width, case, id=f"{format}-{width}-{case}")
+        for format, width in VARIANTS
+        for case in (cases if format == FLOAT32 else cases[:for_all])
+    ]
+
 
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int

@@ -8,8 +8,8 @@ from gpuconv_kernels.formats import FLOAT32
 from gpuconv_kernels.window import PADDING_MODES
 from tests import reference
 from tests.checks import BOUNDS, assert_close, assert_same_bits, normal, whole_numbers
-from tests.cpu.convolutions import check_all_passes, layer
-from tests.cpu.plans import TARGETS, VARIANTS, results, run
+from tests.cpu.convolutions import check_all_passes, layer, operands
+from tests.cpu.plans import TARGETS, results, run, variant_cases
 
 # x, w, groups and the rest of the geometry
 LAYERS = [
@@ -37,8 +37,7 @@ def check_layer(format, target, x_shape, w_shape, groups, geometry):
     check_all_passes(depthwise, format, target, x_shape, w_shape, groups=groups, **geometry)
 
 
-@pytest.mark.parametrize(("format", "width"), VARIANTS, ids=str)
-@pytest.mark.parametrize("case", LAYERS, ids=str)
+@pytest.mark.parametrize(("format", "width", "case"), variant_cases(LAYERS, 1))
 def test_every_plan_of_every_pass(format, width, case):
     check_layer(format, TARGETS[width], *case)
 
@@ -55,7 +54,7 @@ def test_padding_modes(width, mode):
 def test_residual_and_activation(activation, K, stride):
     problem = layer(FLOAT32, (2, 18, 9, 21), (K, 1, 3, 3), 18, stride, 1)
     problem = problem._replace(bias=True, residual=True, activation=ACTIVATIONS.index(activation))
-    x, w, bias, residual = (normal(operand.shape, seed=seed) for seed, operand in enumerate(problem.inputs))
+    x, w, bias, residual = operands(problem)
     expected = reference.conv2d(x, w, bias, stride, 1, groups=18, residual=residual, activation=activation)
     for (y,) in results(depthwise, problem, TARGETS[64], x, w, bias, residual):
         assert_close(y, expected, BOUNDS["float32"])
@@ -78,7 +77,7 @@ def test_nan_reaches_only_its_own_sums(width, stride, padding):
 @pytest.mark.parametrize("direction", ["forward", "grad_input", "grad_weight"])
 def test_bits_depend_on_neither_threads_nor_batch(direction):
     problem = layer(FLOAT32, (9, 40, 28, 28), (40, 1, 5, 5), 40, padding=2)._replace(direction=direction)
-    inputs = [normal(operand.shape, seed=seed) for seed, operand in enumerate(problem.inputs)]
+    inputs = operands(problem)
 
     def default(problem, threads, inputs):
         target = TARGETS[64]._replace(threads=threads)
@@ -106,6 +105,15 @@ def test_working_memory_is_bounded(direction, plane):
     rows, cols = (problem.rows._replace(size=size, out=size) for size in plane)
     plan = next(depthwise(problem._replace(direction=direction, N=10**4, rows=rows, cols=cols), TARGETS[64]))
     assert max(launch.scratch_bytes for launch in plan.launches) + sum(plan.workspace.values()) < 4 << 20
+
+
+def test_heavy_planes_are_split_into_bands_for_many_threads():
+    target, geometry = TARGETS[64]._replace(threads=64), {"groups": 16, "padding": 15}
+    problem = layer(FLOAT32, (1, 16, 29, 28), (16, 1, 31, 31), **geometry)
+    shared, alone = (next(depthwise(problem, each)) for each in (target, target._replace(threads=1)))
+    assert shared.launches[0].grid[0] > alone.launches[0].grid[0] == 1
+    assert_same_bits(*(run(problem, plan, target, operands(problem))[0] for plan in (shared, alone)))
+    check_all_passes(depthwise, FLOAT32, target, problem.x_shape, problem.w_shape, **geometry)
 
 
 def test_wide_groups_are_left_to_the_dense_schedule():

@@ -7,7 +7,7 @@ from gpuconv.planner.cpu.pool import pool
 from gpuconv_kernels.formats import FLOAT32, INT64, UINT8
 from tests import reference
 from tests.checks import BOUNDS, assert_close, assert_same_bits, normal, whole_numbers
-from tests.cpu.plans import TARGETS, VARIANTS, results, run
+from tests.cpu.plans import TARGETS, VARIANTS, results, run, variant_cases
 
 # x, then kernel_size, stride, padding, dilation and ceil_mode
 WINDOWS = [
@@ -23,6 +23,7 @@ WINDOWS = [
     ((1, 1, 1, 40_003), ((1, 2), 2, 0, 1, True)),
     ((1, 2, 150, 201), (2, 2, 0, 1, False)),
     ((1, 1, 131, 129), (3, 1, ((2, 1), (0, 2)), (2, 1), False)),
+    ((2, 3, 1, 3000), ((1, 4), (1, 4), 0, 1, False)),
     ((1, 2, 6, 7), (1, 2, 0, 1, True)),
 ]
 
@@ -59,18 +60,16 @@ def check_maximum(format, target, shape, window, recorded):
         np.testing.assert_array_equal(reference.wide(dx), reference.max_pool2d_backward(dy, indices, shape))
 
 
-@pytest.mark.parametrize(("format", "width"), VARIANTS, ids=str)
-@pytest.mark.parametrize(("shape", "window"), WINDOWS, ids=str)
-def test_maximum_with_indices(format, width, shape, window):
-    check_maximum(format, TARGETS[width], shape, window, INT64)
+@pytest.mark.parametrize(("format", "width", "case"), variant_cases(WINDOWS, 1))
+def test_maximum_with_indices(format, width, case):
+    check_maximum(format, TARGETS[width], *case, INT64)
 
 
-@pytest.mark.parametrize("width", [16, 64])
 @pytest.mark.parametrize("recorded", [None, UINT8], ids=str)
-def test_maximum_with_byte_indices_or_none(width, recorded):
+def test_maximum_with_byte_indices_or_none(recorded):
     for shape, window in WINDOWS:
         if not recorded or np.prod(reference.both(window[0])) < 256:
-            check_maximum(FLOAT32, TARGETS[width], shape, window, recorded)
+            check_maximum(FLOAT32, TARGETS[64], shape, window, recorded)
 
 
 def test_gradient_from_x_in_several_passes(monkeypatch):
@@ -93,7 +92,7 @@ def test_gradient_ignores_an_index_outside_its_window(recorded):
 @pytest.mark.parametrize(("format", "width"), VARIANTS, ids=str)
 @pytest.mark.parametrize(("include_padding", "divisor"), [(True, None), (False, None), (True, -5)])
 def test_average(format, width, include_padding, divisor):
-    for shape, (size, stride, padding, dilation, ceil_mode) in WINDOWS:
+    for shape, (size, stride, padding, dilation, ceil_mode) in WINDOWS[: None if format == FLOAT32 else 1]:
         if dilation == 1:
             window = size, stride, padding, ceil_mode, include_padding, divisor
             call = describe_avg_pool(format, shape, *window)

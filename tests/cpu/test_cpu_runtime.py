@@ -29,7 +29,7 @@ import numpy as np
 import gpuconv
 
 gpuconv.set_num_threads(3)
-x = np.arange(64 * 96 * 96, dtype=np.float32).reshape(1, 64, 96, 96)
+x = np.arange(256 * 96 * 96, dtype=np.float32).reshape(1, 256, 96, 96)
 def is_right():
     return np.array_equal(gpuconv.max_pool2d(x, 2), x[..., 1::2, 1::2])
 """
@@ -125,13 +125,13 @@ def test_ctrl_c_stops_a_long_call_and_its_workers(threads):
         gpuconv.avg_pool2d(image[..., :400, :401], 400, 1)
         def interrupt(*_):
             if out.any():
+                signal.signal(signal.SIGALRM, signal.SIG_IGN)
                 raise KeyboardInterrupt
         signal.signal(signal.SIGALRM, interrupt)
         signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
         try:
             gpuconv.avg_pool2d(image, 400, 1, out=out)
         except KeyboardInterrupt:
-            signal.setitimer(signal.ITIMER_REAL, 0)
             written = np.count_nonzero(out)
             time.sleep(0.1)
             print(0 < written < out.size, written == np.count_nonzero(out), is_right())

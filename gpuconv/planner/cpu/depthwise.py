@@ -68,7 +68,9 @@ def depthwise(problem: Conv, target: CpuTarget) -> Iterator[Plan]:
                 problem, blocking.split(ENOUGH_ITEMS // 4 // (problem.N * blocking.blocks))
             )
         else:
-            yield _correlation(problem, blocking.split(2 * target.threads // (problem.N * blocking.blocks)))
+            yield _correlation(
+                problem, blocking.split(2 * (target.threads - 1) // (problem.N * blocking.blocks))
+            )
     yield from () if direct_wins else direct
 
 
@@ -111,7 +113,7 @@ def _correlation(problem: Conv, blocking: Blocking) -> Plan:
         tiling=tiling_of(blocking, scratch),
     )
     kernel = Depthwise(problem.format, blocking.lanes, blocking.tile, work.longest_sweep)
-    launch = Launch(kernel, args, (count * args.tiling.bundles, 1, 1), scratch.nbytes)
+    launch = Launch(kernel, args, (count * args.tiling.bundles, 1, 1), scratch.with_gap)
     return _plan(problem, blocking, [launch], {})
 
 
@@ -139,5 +141,5 @@ def _weight_gradient(problem: Conv, blocking: Blocking) -> Plan:
         tiling,
     )
     kernel = DepthwiseGradient(problem.format, blocking.lanes, blocking.tile, work.longest_sweep)
-    launch = Launch(kernel, args, (count * tiling.bundles, 1, 1), scratch.nbytes)
+    launch = Launch(kernel, args, (count * tiling.bundles, 1, 1), scratch.with_gap)
     return _plan(problem, blocking, [launch, *parts.additions], parts.workspace)

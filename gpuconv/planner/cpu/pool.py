@@ -27,6 +27,7 @@ from gpuconv_kernels.spec import NULL, Buffer
 from gpuconv_kernels.window import Axis, counted_taps
 
 MAX_TILED_TAPS = 1024  # and strides: both set the length of the tables
+PIECE_CELLS = 256  # of a signal
 PASS_BYTES = 2 << 20  # of y and indices, when a gradient finds the choices again
 
 _WINDOWED = {
@@ -41,7 +42,7 @@ def pool(problem: Pool, target: CpuTarget) -> Iterator[Plan]:
     if problem.kind == "max" and problem.backward and not problem.indices:
         yield _gradient_from_x(problem, target)
         return
-    problem, lanes = _simplified(problem), lanes_for(problem.format, target)
+    problem, lanes = _simplified(_cut_signals(problem)), lanes_for(problem.format, target)
     direct = direct_pool(problem, target, _windows(problem).divisor)
     # The ways add in different orders, so the choice between them must not look at N.
     cycles: dict[Hashable, float] = {
@@ -62,6 +63,19 @@ def pool(problem: Pool, target: CpuTarget) -> Iterator[Plan]:
                 yield spare.pop()
             yield _tiled(problem, blocking)
         yield from spare
+
+
+def _cut_signals(problem: Pool) -> Pool:
+    """A signal whose windows just cover it is many short planes, across which a wide stride is free."""
+    rows, cols = problem.rows, problem.cols
+    is_signal = (
+        rows.size == rows.out == rows.taps == 1 and problem.kind != "adaptive" and problem.indices != INT64
+    )
+    is_covered = cols == Axis(cols.out * cols.taps, cols.out, cols.taps, cols.taps, 1, 0, 0)
+    if not (is_signal and is_covered and 2 < cols.taps <= PIECE_CELLS):
+        return problem
+    out = max(count for count in range(1, PIECE_CELLS // cols.taps + 1) if cols.out % count == 0)
+    return problem._replace(C=problem.C * cols.out // out, cols=cols._replace(size=out * cols.taps, out=out))
 
 
 def _simplified(problem: Pool) -> Pool:
@@ -115,7 +129,7 @@ def _tiled(problem: Pool, blocking: Blocking) -> Plan:
     kind = kernels.TiledMaximum if problem.kind == "max" else kernels.TiledAverage
     args = TiledPoolArgs(*_buffers(problem), index_address, problem.backward, _windows(problem), tiling)
     launch = Launch(
-        kind(problem.format, blocking.lanes, problem.indices), args, (blocking.blocks, 1, 1), scratch.nbytes
+        kind(problem.format, blocking.lanes, problem.indices), args, (blocking.blocks, 1, 1), scratch.with_gap
     )
     return Plan("pool", str(blocking), (launch,), blocking.cycles / CLOCK_HZ, summation="tap by tap")
 

@@ -4,6 +4,7 @@ import array
 import collections
 import ctypes
 import functools
+import math
 import struct
 from collections.abc import Callable, Sequence
 
@@ -23,7 +24,6 @@ from gpuconv_kernels.spec import CpuKernel
 __all__ = ["CpuDevice", "host_target"]
 
 SECONDS_PER_THREAD = 15e-6  # less work than this does not repay handing it over
-POLL_SECONDS = 0.05  # between looks for Ctrl-C
 KEPT_WORKSPACE_BYTES = 64 << 20  # a larger workspace is borrowed from the host for the call
 PAGE_BYTES = 4096
 
@@ -66,7 +66,7 @@ class _CpuProgram:
         self.lead = _lead()
         self.plan = plan  # its tables are passed by address
 
-        job = bytearray((1 + len(plan.launches)) * layout.ROW_BYTES)
+        job = bytearray((1 + len(plan.launches) + self.threads) * layout.ROW_BYTES)
         self.patches: list[tuple[int, int, int]] = []
         for row, launch in enumerate(plan.launches, 1):
             assert isinstance(launch.kernel, CpuKernel)
@@ -78,7 +78,7 @@ class _CpuProgram:
                 layout.ENTRY: entry_address(launch.kernel),
                 layout.ARGUMENTS: len(job),
                 layout.ITEMS: items,
-                layout.ITEMS_PER_POLL: 1 + int(items * POLL_SECONDS / max(plan.seconds, POLL_SECONDS)),
+                layout.ITEM_NANOSECONDS: math.ceil(1e9 * plan.seconds / len(plan.launches) / max(items, 1)),
             }
             _write_row(job, row, words)
             job += block.template.ljust(round_up(len(block.template), 8), b"\0")

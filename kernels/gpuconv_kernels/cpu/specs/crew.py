@@ -1,7 +1,7 @@
 """The memory through which CPU threads share a plan, in 64-bit words.
 
-A job is a header, then a row for each launch, then the launches' arguments. A crew is a row for each
-thread: its seat. The calling thread has seat 0, and the workers have the others.
+A job is a header, then a row for each launch, a row for each thread's range, and the launches' arguments.
+A crew is a row for each thread: its seat. The caller has seat 0, and the workers have the others.
 """
 
 import dataclasses
@@ -16,8 +16,9 @@ SCRATCH_HEADER_WORDS = 8  # zero when a thread starts on a launch
 # The header, in which SCRATCH is an offset. TEAM is 0, or the GOMP_parallel that is to call JOIN.
 LAUNCHES, THREADS, SCRATCH, SCRATCH_STRIDE, CANCELLED, LEAD_CORE, TEAM, JOIN = range(8)
 JOINED, INVITATION = 8, 9  # a count of the team's threads, and the words of an Invitation
-ENTRY, ARGUMENTS, ITEMS, ITEMS_PER_POLL = range(4)  # a launch; ARGUMENTS is an offset
-CLAIMED, FINISHED = 8, 9  # its counters
+ENTRY, ARGUMENTS, ITEMS, ITEM_NANOSECONDS = range(4)  # a launch; ARGUMENTS is an offset
+FINISHED = 8  # its count of items done
+CLAIMED, ITEM_BITS = 0, 40  # a range: the launch's number, above the count of its claimed items
 
 
 class Seat(NamedTuple):
