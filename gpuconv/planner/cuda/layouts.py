@@ -32,7 +32,8 @@ class TileShape(NamedTuple):
 
 def lay_out_tile(operands: list[Planes], shape: TileShape) -> tuple[list[Layout], int]:
     """Each operand's layout, and the bytes of shared memory that they take."""
-    layouts, nbytes = [], 0
+    layouts: list[Layout] = []
+    nbytes = 0
     for operand in operands:
         layout = _layout(operand, shape, nbytes, None if layouts else shape.padding)
         layouts.append(layout)

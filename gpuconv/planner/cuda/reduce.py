@@ -19,7 +19,7 @@ def reduce_partials(format: Format, parts: int, weights: Sums, bias: Sums = NO_S
     # Threads share a sum when it has many parts; a block still reads whole sectors of each part.
     sharers_log2 = min(5, (ceil_div(parts, 8) - 1).bit_length())
     weight_blocks, bias_blocks = (
-        ceil_div(sums.count, kernel.threads >> sharers_log2) for sums in (weights, bias)
+        ceil_div(sums.length, kernel.threads >> sharers_log2) for sums in (weights, bias)
     )
     args = ReduceArgs(weights, bias, parts, weight_blocks, sharers_log2)
     return Launch(

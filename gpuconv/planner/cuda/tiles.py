@@ -15,7 +15,8 @@ from gpuconv_kernels.cuda.specs.tiles import APART, THREADS, Layout, Tiled, Tili
 from gpuconv_kernels.spec import NULL
 
 _TILE_PATCHES = (32, 64, 128, 256, 512, 1024, 2048)
-_MEMORY_LATENCY = 1500  # clocks, from a block's start until its tile has arrived
+_MEMORY_LATENCY = 1500  # clocks, from a block's start until its tile begins to arrive
+_ARRIVING_BYTES = 32  # in one clock, at one multiprocessor
 _BLOCK_INSTRUCTIONS, _PATCH_INSTRUCTIONS = 150, 60
 _HALO_COST = 0.4  # of a byte that comes from L2 rather than from memory
 _WASTE_COST = 0.1  # conflicts and halos delay loads even where they are not the limit
@@ -172,7 +173,8 @@ def _seconds(kernel: Tiled, operands: list[Planes], work: Work, tiles: Tiles, ta
     ]
     total = _Cost._make(map(sum, zip(*costs, strict=True)))
     instructions = _PATCH_INSTRUCTIONS + work.instructions + total.instructions
-    lifetime = _MEMORY_LATENCY + 1.5 * (rounds * instructions + _BLOCK_INSTRUCTIONS + total.copying / 4)
+    arrival = _MEMORY_LATENCY + total.staged_bytes / _ARRIVING_BYTES
+    lifetime = arrival + 1.5 * (rounds * instructions + _BLOCK_INSTRUCTIONS + total.copying / 4)
 
     blocks = tiles.blocks(work.units)
     queue = ceil_div(blocks, target.multiprocessors)

@@ -22,7 +22,7 @@ def reduce(config: Reduce) -> Callable:
         sharers, width = as_int(1) << args.sharers_log2, threads >> args.sharers_log2
         sharer = (thread << args.sharers_log2) // threads
         index = block * width + thread - sharer * width
-        valid = index < sums.count
+        valid = index < sums.length
 
         partials = pointer(sums.partials, accumulator) + index
         running = registers(IN_FLIGHT, accumulator)

@@ -94,6 +94,12 @@ class DepthwiseGradient(Narrow):
     overhangs: bool  # some patches reach past the edge of dy, and must leave those products out
 
     @property
+    def resident_blocks(self) -> int:
+        """Its sums live through the copies, and wide inputs take the rest of a third of the registers."""
+        sums = self.patch_channels * self.tap_rows * self.patch.cols.taps
+        return 2 if sums * self.format.itemsize >= 192 else super().resident_blocks
+
+    @property
     def row_blocks(self) -> int:
         return -(-self.patch.rows.taps // self.tap_rows)
 

@@ -8,17 +8,17 @@ from gpuconv_kernels.spec import Buffer, CudaKernel, Int64
 
 
 class Sums(NamedTuple):
-    """`result[i]` is the sum of `partials[part * pitch + i]` over the parts, for `i` under `count`."""
+    """`result[i]` is the sum of `partials[part * pitch + i]` over the parts, for `i` under `length`."""
 
     partials: Buffer  # in the accumulator's format
     result: Buffer
-    count: int
+    length: int
     pitch: Int64
 
 
 class ReduceArgs(NamedTuple):
     weights: Sums
-    bias: Sums  # its count may be 0
+    bias: Sums  # its length may be 0
     parts: int
     weight_blocks: int  # the blocks after these serve the bias
     sharers_log2: int  # the threads that share one sum
