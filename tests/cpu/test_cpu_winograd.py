@@ -57,7 +57,7 @@ def forced(problem, target, longest=16):
 
 @pytest.mark.parametrize("direction", ["forward", "grad_input"])
 @pytest.mark.parametrize(
-    ("taps", "stride"), [(R, step) for R in range(1, 8) for step in range(1, min(R, 3) + 1)]
+    ("taps", "stride"), [(R, step) for R in (1, 2, 3, 4, 5, 7, 9) for step in range(1, min(R, 3) + 1)]
 )
 def test_schemes_convolve(direction, taps, stride):
     for before in range(3):
@@ -188,6 +188,7 @@ def test_memory_is_bounded(direction, N, C, plane):
         (fast((8, 64, 28, 28), (64, 64, 1, 1)), "overlap"),
         (fast((8, 64, 28, 28), (64, 64, 3, 3), stride=2, dilation=2), "dilation"),
         (fast((8, 64, 28, 28), (64, 64, 1, 21)), "taps"),
+        (fast((8, 64, 28, 28), (64, 64, 15, 15)), "accurate"),
         (fast((8, 2, 28, 28), (2, 2, 3, 3)), "cost more"),
         (fast((1, 100_000, 7, 7), (64, 100_000, 3, 3)), "small enough"),
     ],

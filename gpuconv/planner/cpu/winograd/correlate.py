@@ -50,22 +50,16 @@ class Correlating(NamedTuple):
         grid = layer.points * layer.target.vector_bytes
         bank = grid * self.chunk * self.vectors
         inputs = grid * self.block * self.chunks * self.chunk // layer.lanes
-        return (
-            inputs,
-            grid * self.block * self.vectors,
-            bank,
-            layer.problem.groups * self.panels * self.chunks * bank,
-        )
+        banks = bank * layer.problem.groups * self.panels * self.chunks
+        return inputs, grid * self.block * self.vectors, bank, banks
 
     def fits(self) -> bool:
         inputs, outputs, bank, banks = self.sizes()
         if self.layer.folds and (self.panels if self.layer.backward else self.chunks) > 1:
             return False  # a folded cell is transformed whole
         patch = self.layer.patch_rows * self.layer.patch_pitch * FLOAT32.itemsize
-        return (
-            patch + inputs + outputs + bank <= MOST_SCRATCH_BYTES
-            and banks * self.packed <= _MOST_PACKED_BYTES
-        )
+        is_cached = not self.packed or banks <= _MOST_PACKED_BYTES
+        return is_cached and patch + inputs + outputs + bank <= MOST_SCRATCH_BYTES
 
     def cycles(self, threads: int) -> float:
         layer, _, rows, vectors, block, share, packed = self
@@ -82,10 +76,8 @@ class Correlating(NamedTuple):
         )
 
         reused = outputs + bank * (not packed)
-        missed = _missing(reused, cache) * chunks * reused + _missing(reused + inputs, cache) * inputs
-        missed = (
-            panels * missed + packed * _missing(banks / groups + inputs + outputs, cache) * banks / groups
-        )
+        missed = panels * (chunks * _missed(reused, reused, cache) + _missed(inputs, reused + inputs, cache))
+        missed += packed * _missed(banks // groups, banks // groups + inputs + outputs, cache)
         cycles += blocks * (missed / layer.target.vector_bytes * _MISS_CYCLES + filters * (not packed))
         packing = _LAUNCH_CYCLES + elapsed(1.5 * groups * filters, groups * panels * chunks, threads)
         return elapsed(groups * cycles, groups * blocks * pieces, threads) + packed * packing
@@ -106,7 +98,7 @@ class Correlating(NamedTuple):
         if packed:
             banks = problem.groups * self.panels * self.chunks
             packing = PackFiltersArgs(weights, Buffer("filters"), self.panels, self.chunks)
-            launches.append(Launch(PackFilters(*form), packing, (banks, 1, 1), scratch.nbytes))
+            launches.append(Launch(PackFilters(*form), packing, (banks, 1, 1), scratch.with_gap))
             workspace["filters"] = banks * points * filter_pitch * FLOAT32.itemsize
         args = WinogradArgs(
             layer.source,
@@ -133,7 +125,7 @@ class Correlating(NamedTuple):
         )
         items = problem.groups * blocks * args.shares
         kernel = Winograd(*form, rows, layer.source_view, layer.result_view)
-        launches.append(Launch(kernel, args, (items, 1, 1), scratch.nbytes))
+        launches.append(Launch(kernel, args, (items, 1, 1), scratch.with_gap))
         reason = (
             f"{layer}; blocks of {block} tiles for {share * span} output channels from {chunk} input "
             f"channels at a time; filters are transformed {'once' if packed else 'for each block'}"
@@ -141,9 +133,9 @@ class Correlating(NamedTuple):
         return layer.completed(Plan("winograd", reason, tuple(launches), seconds, self.summation, workspace))
 
 
-def _missing(nbytes: float, cache: int) -> float:
-    """The part of a working set that is fetched again on each round."""
-    return min(1.0, max(0.0, 2 * nbytes / cache - 1))
+def _missed(nbytes: int, working_set: int, cache: int) -> float:
+    """How many of some bytes in a working set are fetched again on each round."""
+    return nbytes * min(1.0, max(0.0, 2 * working_set / cache - 1))
 
 
 def _blocks(layer: Layer, rows: int) -> set[int]:

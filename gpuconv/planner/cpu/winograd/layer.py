@@ -40,11 +40,9 @@ class Cover(NamedTuple):
     tiles: int
 
 
-def cover(phases: tuple[Phase, ...], tile: int) -> Cover:
-    window = phases[0].window
-    return Cover(
-        scheme(phases, tile), window.dilation, ceil_div(window.out, tile * window.dilation) * window.dilation
-    )
+def _cover(phases: tuple[Phase, ...], tile: int) -> Cover:
+    out, dilation = phases[0].window.out, phases[0].window.dilation
+    return Cover(scheme(phases, tile), dilation, ceil_div(out, tile * dilation) * dilation)
 
 
 def _read(phases: tuple[Phase, ...]) -> tuple[int, int]:
@@ -58,8 +56,10 @@ def _tile_sizes(phases: tuple[Phase, ...]) -> list[int]:
     """Those that take fewer products than any smaller one."""
     sizes, fewest = [], math.inf
     for tile in range(1, _LARGEST_TILE + 1):
-        each = cover(phases, tile)
-        if each.scheme.points <= _MOST_POINTS and each.tiles * each.scheme.points < fewest:
+        each = _cover(phases, tile)
+        if each.scheme.points > _MOST_POINTS:
+            break
+        if each.tiles * each.scheme.points < fewest:
             sizes.append(tile)
             fewest = each.tiles * each.scheme.points
     return sizes
@@ -96,41 +96,33 @@ class Layer:
         self.given, self.target, self.folds = given, target, folds
         self.problem = problem = folded(given) if folds else given
         self.task = task = task_of(problem)
-        self.rows, self.cols = rows, cols = cover(task.row_phases, tile[0]), cover(task.col_phases, tile[1])
+        self.rows, self.cols = rows, cols = _cover(task.row_phases, tile[0]), _cover(task.col_phases, tile[1])
         self.down, self.across = down, across = rows.scheme, cols.scheme
         self.lanes = lanes = target.vector_bytes // FLOAT32.itemsize
         self.points, self.taps = down.points * across.points, problem.rows.taps * problem.cols.taps
         self.tiles = problem.N * rows.tiles * cols.tiles
-        self.in_vectors, self.out_vectors = (
-            ceil_div(task.in_channels, lanes),
-            ceil_div(task.out_channels, lanes),
-        )
-        self.filters = (
-            FOLDED_FILTERS if folds else Buffer("dw" if problem.direction == "grad_weight" else "w")
-        )
+        self.in_vectors = ceil_div(task.in_channels, lanes)
+        self.out_vectors = ceil_div(task.out_channels, lanes)
+        filters = Buffer("dw" if problem.direction == "grad_weight" else "w")
+        self.filters = FOLDED_FILTERS if folds else filters
         array_bytes = (math.prod(given.x_shape) + math.prod(given.y_shape)) * FLOAT32.itemsize
         self.streams = array_bytes > _STREAMING_CACHES * target.l2_bytes
 
         self.backward, plain = problem.direction == "grad_input", Fold(1, 1, lanes)
         fold = Fold(given.rows.stride, given.cols.stride, given.C) if folds else plain
-        self.source_view = View(
-            down.inputs, across.inputs, down.advance, across.advance, plain if self.backward else fold
-        )
-        self.result_view = View(
-            down.outputs, across.outputs, down.tile, across.tile, fold if self.backward else plain
-        )
+        ins, outs = (plain, fold) if self.backward else (fold, plain)
+        self.source_view = View(down.inputs, across.inputs, down.advance, across.advance, ins)
+        self.result_view = View(down.outputs, across.outputs, down.tile, across.tile, outs)
 
+        # A strip is as long as leaves its patch in the first cache.
         views, self.patch_rows = (self.source_view, self.result_view), max(down.reach, down.points)
-        tile_bytes = (
-            self.patch_rows * max(view.col_advance * view.fold.cell for view in views) * FLOAT32.itemsize
-        )
-        self.strip = min(
-            cols.tiles, max(1, target.l1_bytes * 3 // 4 // (tile_bytes * cols.dilation)) * cols.dilation
-        )
+        bunch = self.patch_rows * cols.dilation * max(view.col_advance * view.fold.cell for view in views)
+        bunches = max(1, target.l1_bytes * 3 // 4 // (bunch * FLOAT32.itemsize))
+        self.strip = min(cols.tiles, bunches * cols.dilation)
         self.patch_pitch = odd_vectors(max(self._strip_cells(view) * view.fold.cell for view in views), lanes)
 
         # For one vector of a tile or of a filter.
-        self.input_cycles, self.output_cycles = map(self._tile_cycles, views)
+        self.input_cycles, self.output_cycles = map(self._transform_cycles, views)
         self.filter_cycles = (
             _grid_cycles(down.taps, across.taps, problem.cols.taps) + _TRANSPOSE_CYCLES * self.taps
         )
@@ -142,12 +134,15 @@ class Layer:
     def _strip_cells(self, view: View) -> int:
         return self.strip * view.col_advance + (view.width - view.col_advance) * self.cols.dilation
 
-    def _tile_cycles(self, view: View) -> float:
+    def _strip_lines(self, view: View) -> int:
+        """The most cache lines that a strip covers in one channel."""
+        row_bytes = self._strip_cells(view) * view.fold.cols * FLOAT32.itemsize
+        return view.height * view.fold.rows * (row_bytes // LINE_BYTES + 2)
+
+    def _transform_cycles(self, view: View) -> float:
         fold = view.fold
-        row = (
-            round_up(self.strip * view.col_advance * fold.cols, self.lanes) * _TRANSPOSE_CYCLES
-            + _STRIP_ROW_CYCLES
-        )
+        pixels = round_up(self.strip * view.col_advance * fold.cols, self.lanes)
+        row = pixels * _TRANSPOSE_CYCLES + _STRIP_ROW_CYCLES
         moving = view.height * fold.rows * row / (self.strip * ceil_div(fold.cell, self.lanes))
         return _grid_cycles(view.down, view.across, view.col_advance) + moving
 
@@ -178,16 +173,7 @@ class Layer:
     def take_queue(self, scratch: Scratch, block: int, channels: int) -> int:
         """Room for the lines under a block, in some channels of either array."""
         strips = min(block, block // self.strip + block // self.cols.tiles + 3)
-        lines = (
-            channels
-            * strips
-            * max(
-                view.height
-                * view.fold.rows
-                * (self._strip_cells(view) * view.fold.cols * FLOAT32.itemsize // LINE_BYTES + 2)
-                for view in (self.source_view, self.result_view)
-            )
-        )
+        lines = channels * strips * max(map(self._strip_lines, (self.source_view, self.result_view)))
         return scratch.take(INT64, QUEUE_HEADER + lines * self.streams + QUEUE_LANES)
 
     @property

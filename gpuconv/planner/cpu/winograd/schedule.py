@@ -15,7 +15,7 @@ Choice = Correlating | Summing
 
 # The order of the sum must not follow the real number of threads, so it is chosen for a blend of these.
 _NOMINAL_THREADS = 2, 64
-_LEAST_GAIN = 1.1
+_LEAST_GAIN = 1.2  # the model misses some of the traffic to memory, of which transforms have more
 _CANDIDATES = 3
 
 
@@ -35,7 +35,7 @@ def winograd(problem: Conv, target: CpuTarget) -> Iterator[Plan]:
         yield best.plan(best.cycles(target.threads) * target.threads / CYCLES_PER_SECOND)
 
 
-def choices_for(layer: Layer) -> Iterator[Choice]:
+def _choices(layer: Layer) -> Iterator[Choice]:
     every = summings(layer) if layer.problem.direction == "grad_weight" else correlatings(layer)
     return (choice for choice in every if choice.fits())
 
@@ -44,7 +44,7 @@ def ranked_orders(problem: Conv, target: CpuTarget) -> list[list[Choice]]:
     """Lists of choices that give the same bits, best first."""
     orders: dict[tuple, list[Choice]] = {}
     for index, layer in enumerate(layers(problem, target)):
-        for choice in choices_for(layer):
+        for choice in _choices(layer):
             orders.setdefault((index, *choice.summation[2:]), []).append(choice)
     return sorted(orders.values(), key=_nominal_cycles)
 

@@ -14,7 +14,7 @@ from gpuconv.planner.correlation import Phase
 from gpuconv_kernels.cpu.specs.winograd import Matrix, Scheme
 
 # Points spread evenly round the projective line, and then drawn towards 1 and -1 by this power, amplify
-# rounding least. With 6 points, that is 3 times less than 0, 1, -1, 2, -2 and infinity do.
+# rounding least. That is what lets float32 have 9 points along each axis.
 _SPREAD = 0.8
 
 
@@ -43,10 +43,16 @@ def _interpolation(tile: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.nda
     if taps == 1:
         return np.eye(tile), np.ones((tile, 1)), np.eye(tile)
     points = _points(tile + taps - 1)
-    inputs = np.linalg.inv(_powers(points, len(points))).T
-    inputs[np.abs(inputs) < 1e-12] = 0
-    scales = np.array([[_leading(row)] for row in inputs])
-    return inputs / scales, _powers(points, taps) * scales, _powers(points, tile)
+    inputs = np.array([_vanishing(np.delete(points, index, 0)) for index in range(len(points))])
+    inputs /= [[_leading(row)] for row in inputs]
+    values = (inputs * _powers(points, len(points))).sum(1, keepdims=True)  # each at its own point
+    return inputs, _powers(points, taps) / values, _powers(points, tile)
+
+
+def _vanishing(points: np.ndarray) -> np.ndarray:
+    """The coefficients of a polynomial that is zero at the points. Those that cancel are exactly zero."""
+    product = functools.reduce(np.convolve, points * (-1, 1), np.ones(1))
+    return np.where(abs(product) < 1e-12 * abs(product).max(), 0, product)
 
 
 def _leading(row: np.ndarray) -> float:

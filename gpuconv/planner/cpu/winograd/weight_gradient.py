@@ -118,7 +118,7 @@ class Summing(NamedTuple):
             layer.down, layer.across, lanes, vectors, rows, layer.source_view, layer.result_view
         )
         items = self.splits * problem.groups * args.c_shares * args.k_shares
-        launches = Launch(kernel, args, (items, 1, 1), scratch.nbytes), *adding
+        launches = Launch(kernel, args, (items, 1, 1), scratch.with_gap), *adding
         reason = (
             f"{layer}; {self.splits} splits of {split_blocks} blocks of {block} tiles, "
             f"for {c_share} input and {k_share} output channels"
