@@ -38,7 +38,7 @@ class Operands(NamedTuple):
 
 
 def make_multiply(config: TensorKernel, operands: Operands) -> Any:
-    """`multiply(sums, rows, round, b_start, lane)`. With phases, `round` ends with the steps of a slab."""
+    """`multiply(sums, rows, round, b_start, lane)`. If paced, `round` ends with a bound on its steps."""
     return (_make_wgmma if config.engine == "wgmma" else _make_mma)(config, operands)
 
 
@@ -83,7 +83,7 @@ def _make_mma(config: TensorKernel, operands: Operands) -> Any:
     steps, fragments, split = config.steps, config.tile.fragments, config.split
     row_phases, col_phases, octets = len(config.row_taps), len(config.col_taps), config.tile.channels // 8
     load_fragments, block_of = _make_load_fragments(config, operands), _make_block_of(config)
-    product, phased = mma(config.format), row_phases * col_phases > 1
+    product, paced = mma(config.format), config.paced
     together, matrix_row = config.octets_at_once, operands.matrix_row
     load_b = load_matrices(2 * together * (1 + split))
 
@@ -115,7 +115,7 @@ def _make_mma(config: TensorKernel, operands: Operands) -> Any:
         a = registers((fragments, 2, 4), UINT32)
         for step in unrolled(steps):
             # Always true. Without a branch, the assembler hoists the loads of a long round, and spills.
-            if not phased or step < round[-1]:
+            if not paced or step < round[-1]:
                 load_fragments(a, rows, round, step)
                 add_step(sums, a, b_start, lane, step)
 

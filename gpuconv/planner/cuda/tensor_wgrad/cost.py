@@ -18,14 +18,13 @@ from gpuconv.planner.cuda.tensor_wgrad.layer import Layer
 from gpuconv.planner.cuda.tensor_wgrad.tiling import Tiling, count_chunks, count_tiles
 from gpuconv.planner.plan import ceil_div
 from gpuconv.planner.targets import CudaTarget
-from gpuconv_kernels.cuda.specs.tensor import PRODUCERS
 from gpuconv_kernels.cuda.specs.tensor_wgrad import Sheets
 
 # Of one part. Each step's sum is cut toward zero or, when split, rounded into a running sum: this many
 # cost about 1e-4 and 1e-6.
 MOST_STEPS = 4096
 WARP_CYCLES = 2.5  # for each instruction of one warp
-CHUNK_INSTRUCTIONS, BUNDLE_INSTRUCTIONS = 100, 90  # of a producer, to find its cells
+CHUNK_INSTRUCTIONS, BUNDLE_INSTRUCTIONS = 80, 70  # of a producer, to find its cells
 
 
 class Estimate(NamedTuple):
@@ -66,13 +65,19 @@ def estimate(layer: Layer, tiling: Tiling, target: CudaTarget) -> Estimate | Non
     return min(map(with_parts, choices)) if fewest <= most else None
 
 
+def steady_cycles(layer: Layer, tiling: Tiling, target: CudaTarget) -> float:
+    """For one pixel of an endless batch, on one multiprocessor."""
+    kernel, (busy, latency) = tiling.kernel, _chunk_cycles(layer, tiling, target)
+    return count_tiles(layer, kernel.tile) * overlapped(busy, latency / kernel.resident_blocks) / kernel.words
+
+
 def _chunk_cycles(layer: Layer, tiling: Tiling, target: CudaTarget) -> tuple[float, float]:
     """Those of a multiprocessor's busiest resource, and those that a block takes even alone."""
     kernel, (warps, fragments, channels), halo = tiling.kernel, tiling.kernel.tile, tiling.halo
     products = kernel.steps * warps * fragments * (3 if kernel.split else 1)
     reads = kernel.steps * warps * (4 * fragments * halo.pitches.conflicts + 1 if halo else 4 * fragments)
-    per_word = 3 * bool(halo) + (3 if kernel.format.itemsize == 4 else 0)
-    consumer = kernel.steps * (fragments * (4 * per_word + 4) + 6) + 40
+    per_word = 2 * bool(halo) + (3 if kernel.format.itemsize == 4 else 0)
+    consumer = kernel.steps * (fragments * (4 * per_word + 4) + 6) + 40.0
     if kernel.engine == "wgmma":
         tensor = products * max(channels, 32) / 8
         reads += products * channels / 16
@@ -96,7 +101,7 @@ def _filling(layer: Layer, tiling: Tiling) -> tuple[float, float, float, float]:
     kernel, halo = tiling.kernel, tiling.halo
 
     def per_cell(cell: int, paired: bool, split: bool = False) -> int:
-        return 8 + cell if paired else 6 + 2 * cell if split else 4
+        return 6 + 3 * cell // 2 if paired else 4 + 5 * cell // 2 if split else 3
 
     def moving(sheets: Sheets) -> int:
         return sheets.cells(1) * per_cell(sheets.cell, sheets.paired, sheets.split)
@@ -106,11 +111,11 @@ def _filling(layer: Layer, tiling: Tiling) -> tuple[float, float, float, float]:
     if not halo:
         return dy_words, kernel.words * kernel.tile.pixels, instructions + moving(kernel.x_sheets), passes
     shape = halo.shape
-    lines = kernel.words / shape.width * (1 + shape.rows.reach / layer.rows.out)
-    units = lines * shape.rows.period * shape.run_cells * halo.bundles
-    turns = units / PRODUCERS + 0.5
+    granules = kernel.words / (shape.width * layer.rows.out) * halo.panel_lines / halo.granule
+    turns = granules * halo.turns
+    x_words = granules * halo.granule * shape.rows.period * shape.run_cells * kernel.x_cell * halo.planes
     instructions += CHUNK_INSTRUCTIONS + turns * (
-        BUNDLE_INSTRUCTIONS + kernel.bundle * per_cell(shape.cell, kernel.paired)
+        BUNDLE_INSTRUCTIONS + kernel.bundle * per_cell(kernel.x_cell, kernel.paired)
     )
     waits = max(passes, turns / kernel.batch) if kernel.paired else passes
-    return dy_words, units * kernel.bundle * shape.cell, instructions, waits
+    return dy_words, x_words, instructions, waits

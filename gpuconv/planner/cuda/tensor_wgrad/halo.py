@@ -12,12 +12,13 @@ import numpy as np
 from gpuconv.planner.cuda.tensor.halo import Bands, cell_bands, congruent, pixel_bands
 from gpuconv.planner.cuda.tensor_wgrad.layer import Layer
 from gpuconv.planner.plan import ceil_div, round_up
-from gpuconv_kernels.cuda.specs.tensor import Loads
+from gpuconv_kernels.cuda.specs.tensor import PRODUCERS, Loads
+from gpuconv_kernels.cuda.specs.tensor_wgrad import UNIT_BYTES, TensorGradient
 from gpuconv_kernels.window import ZEROS
 
 BANKS = 32
 WIDEST_STRIP, LONGEST_LINE = 256, 1 << 14  # outputs; slots of one plane
-SAMPLED_TAPS, BAND_PADDINGS = 9, 12
+SAMPLED_TAPS = 9
 PRICE_OF_PADDING = 0.05  # in conflicts, of padding a plane by its own length
 
 
@@ -28,7 +29,8 @@ class Shape(NamedTuple):
     cols: Bands
     filter: tuple[int, int]
     width: int  # of a strip
-    cell: int
+    cell: int  # the slots of one store
+    cell_bands: int  # the column bands that have cells of their own
     first_cell: int  # of a row of x
     run_cells: int
 
@@ -38,9 +40,15 @@ class Shape(NamedTuple):
         return round_up(self.width + self.cols.reach, self.cell)
 
     @property
+    def run_units(self) -> int:
+        """Where it costs little, a warp fills bands of one row only, which then share no bank."""
+        warps = round_up(self.run_cells, 32)
+        return warps if self.cell_bands > 1 and 7 * warps <= 8 * self.run_cells else self.run_cells
+
+    @property
     def cleared(self) -> bool:
         """Whether some cells are always padding, and so are never loaded."""
-        return self.run_cells * self.cell < self.length * self.cols.period
+        return self.run_cells * self.cell < self.length * self.cell_bands
 
 
 class Pitches(NamedTuple):
@@ -56,7 +64,9 @@ class Pitches(NamedTuple):
 class Halo(NamedTuple):
     shape: Shape
     pitches: Pitches
-    bundles: int
+    planes: int
+    turns: int  # of a granule
+    panel_lines: int
     row_band_slots: int
     line_slots: int
     granule: int
@@ -65,6 +75,10 @@ class Halo(NamedTuple):
     @property
     def nbytes(self) -> int:
         return round_up(4 * self.kept * self.line_slots, 16)
+
+    @property
+    def table_bytes(self) -> int:
+        return self.turns * PRODUCERS * UNIT_BYTES
 
 
 def shapes(layer: Layer) -> Iterator[Shape]:
@@ -80,26 +94,33 @@ def shapes(layer: Layer) -> Iterator[Shape]:
 
 
 def shape_of(layer: Layer, rows: Bands, cols: Bands, width: int) -> Shape:
-    axis, cell = layer.cols, layer.x_cell
-    first, end = 0, ceil_div(width + cols.reach, cell) * cols.period
+    axis, (cell, own_bands) = layer.cols, (1, 1) if layer.spread else (layer.x_cell, cols.period)
+    first, end = 0, ceil_div(width + cols.reach, cell) * own_bands
     if layer.problem.padding_mode == ZEROS and width == axis.out:
-        positions, bands = np.divmod(np.arange(end), cols.period)
+        positions, bands = np.divmod(np.arange(end), own_bands)
         inputs = positions * cell * axis.stride + bands * axis.dilation - axis.before - cols.lead
         if (inside := np.flatnonzero((inputs >= 0) & (inputs < axis.size))).size:
             first, end = int(inside[0]), int(inside[-1]) + 1
-    return Shape(rows, cols, (layer.rows.taps, axis.taps), width, cell, first, end - first)
+    return Shape(rows, cols, (layer.rows.taps, axis.taps), width, cell, own_bands, first, end - first)
 
 
-def lay_out(layer: Layer, shape: Shape, bundles: int, bundle: int, words: int, stages: int) -> Halo:
+def lay_out(layer: Layer, shape: Shape, kernel: TensorGradient, stages: int) -> Halo:
     """With the fewest lines that hold the windows of `stages` chunks, and a granule's surplus."""
     rows, height, pitches = shape.rows, layer.rows.out, _best_pitches(shape)
-    band_slots = bundles * bundle * pitches.plane
+    planes = round_up(layer.planes(kernel.tile.pixels), kernel.bundle)
+    band_slots = planes * pitches.plane
     row_band_slots = congruent(band_slots, pitches.row_band_bank, BANKS)
     line_slots = congruent(row_band_slots * (rows.period - 1) + band_slots, pitches.line_bank, BANKS)
-    granule = height + rows.reach if height * shape.width <= 2 * words else ceil_div(words, shape.width)
-    span = stages * words - 1
-    kept = ceil_div(span, shape.width) + (1 + ceil_div(span, height * shape.width)) * rows.reach + granule
-    return Halo(shape, pitches, bundles, row_band_slots, line_slots, granule, kept)
+
+    # A granule is about a chunk's lines, and a panel has a whole number of them.
+    granule = ceil_div(height + rows.reach, max(1, height * shape.width // kernel.words))
+    granule = min(granule, ceil_div(2 * kernel.words, shape.width))
+    panel_lines = round_up(height + rows.reach, granule)
+    turns = ceil_div(planes // kernel.bundle * granule * rows.period * shape.run_units, PRODUCERS)
+    span = stages * kernel.words - 1
+    between_panels = ceil_div(span, height * shape.width) * (panel_lines - height)
+    kept = ceil_div(span, shape.width) + between_panels + rows.reach + granule
+    return Halo(shape, pitches, planes, turns, panel_lines, row_band_slots, line_slots, granule, kept)
 
 
 def bank_aligned(halo: Halo) -> Halo:
@@ -111,10 +132,9 @@ def bank_aligned(halo: Halo) -> Halo:
 def _best_pitches(shape: Shape) -> Pitches:
     """Tries pitches under which a filter's rows, channel after channel, lie equally many banks apart."""
     rows, cols, cell = shape.rows, shape.cols, shape.cell
-    paddings = np.arange(BAND_PADDINGS if cols.period > 1 else 1) * cell
-    apart, col_band = (
-        each.ravel() for each in np.meshgrid(np.arange(0, BANKS, cell), shape.length + paddings)
-    )
+    gaps = shape.length, cols.reach + 4, -cols.reach - 4, *(sign * BANKS // cols.period for sign in (1, -1))
+    col_bands = sorted({congruent(shape.length, round_up(gap, cell), BANKS) for gap in gaps})
+    apart, col_band = map(np.ravel, np.meshgrid(np.arange(0, BANKS, cell), col_bands))
     per_tap = apart * (rows.shift if rows.period == 1 and rows.reach else 1)
     least = col_band * (cols.period - 1) + shape.length
     plane, line = least + (shape.filter[0] * per_tap - least) % BANKS, apart * rows.period
@@ -146,8 +166,12 @@ def _accesses(shape: Shape) -> tuple[np.ndarray, list[float]]:
         accesses += list(np.stack(place, axis=-1))
         weights += [count / len(starts) / len(first_taps)] * len(first_taps)
     if shape.cell == 1:
-        run, index = np.divmod(lanes, shape.run_cells)
-        place = 0 * lanes, *np.divmod(run, rows.period), *np.divmod(shape.first_cell + index, cols.period)
+        run, index = np.divmod(lanes, shape.run_units)
+        place = (
+            0 * lanes,
+            *np.divmod(run, rows.period),
+            *np.divmod(shape.first_cell + index, shape.cell_bands),
+        )
         accesses.append(np.stack(place, axis=-1))
         weights.append(rows.period * cols.period / (R * S))
     return np.array(accesses), weights

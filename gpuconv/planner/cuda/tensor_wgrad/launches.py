@@ -1,5 +1,7 @@
 """The kernel's arguments, and the launch that adds up its parts."""
 
+import math
+
 from gpuconv.planner.cuda.batches import Batch, batches
 from gpuconv.planner.cuda.reduce import PartialSums
 from gpuconv.planner.cuda.tensor.launches import halo_axis
@@ -14,13 +16,15 @@ from gpuconv_kernels.spec import NULL, Buffer
 
 _ONE = divisor(1)
 _NO_AXIS = HaloAxis(0, 0, 0, 0, 0, 0, _ONE, 0, 0, 0)
-_NO_LINES = Lines(_NO_AXIS, _NO_AXIS, 0, _ONE, _ONE, _ONE, _ONE, _ONE, _ONE, 0, _ONE, _ONE, 0, 0, 0)
+_NO_LINES = Lines(
+    _NO_AXIS, _NO_AXIS, 0, _ONE, _ONE, _ONE, _ONE, _ONE, _ONE, 0, _ONE, 0, _ONE, _ONE, 0, 0, 0, 0, 0, 0
+)
 
 
 def indices_per_sample(layer: Layer, tiling: Tiling) -> int:
-    """A bound on its pixels and on its lines."""
-    reach = tiling.halo.shape.rows.reach if tiling.halo else 0
-    return layer.strips(tiling.strip_width) * (tiling.strip_width * layer.rows.out + reach)
+    """A bound on its pixels, its lines and its turns."""
+    lines = tiling.halo.panel_lines * tiling.halo.turns if tiling.halo else 0
+    return layer.strips(tiling.strip_width) * max(tiling.strip_width * layer.rows.out, lines)
 
 
 def launches(layer: Layer, tiling: Tiling, parts: int) -> tuple[list[Launch], dict[str, int]]:
@@ -53,7 +57,13 @@ def _launch(layer: Layer, tiling: Tiling, batch: Batch, parts: int, sums: Sums) 
     def planes(name: str, shape: tuple[int, ...], area: int, row_step: int, col_step: int) -> Planes:
         start = batch.of(Buffer(name), shape[1:], problem.format)
         return Planes(
-            start, batch.size, shape[1] * area, shape[1] // problem.groups, area, row_step, col_step
+            start,
+            batch.size,
+            math.prod(shape[1:]) * problem.format.itemsize,
+            shape[1] // problem.groups,
+            area,
+            row_step,
+            col_step,
         )
 
     tiles = count_tiles(layer, tile)
@@ -74,7 +84,7 @@ def _launch(layer: Layer, tiling: Tiling, batch: Batch, parts: int, sums: Sums) 
         ),
         lines=_lines(layer, tiling),
         sums=sums,
-        stages=Stages(tiling.first_stage, tiling.stages),
+        stages=Stages(tiling.first_stage, tiling.stages, tiling.kernel.steps),
     )
     return Launch(tiling.kernel, args, (tiles * parts, 1, 1), tiling.shared_bytes)
 
@@ -90,13 +100,18 @@ def _lines(layer: Layer, tiling: Tiling) -> Lines:
         taps=divisor(layer.taps),
         filter_width=divisor(layer.cols.taps),
         granule=divisor(halo.granule),
-        bundles=divisor(halo.bundles),
-        granule_cells=divisor(halo.granule * shape.rows.period * shape.run_cells),
-        run_cells=divisor(shape.run_cells),
+        turns=divisor(halo.turns),
+        bundle_units=divisor(halo.granule * shape.rows.period * shape.run_units),
+        run_units=divisor(shape.run_units),
+        run_cells=shape.run_cells,
+        cell_bands=divisor(shape.cell_bands),
         first_cell=shape.first_cell,
-        panel_lines=divisor(layer.rows.out + shape.rows.reach),
+        panel_lines=divisor(halo.panel_lines),
         kept=divisor(halo.kept),
         line_slots=halo.line_slots,
         plane_slots=halo.pitches.plane,
+        planes=halo.planes,
+        nbytes=4 * halo.kept * halo.line_slots,
         cleared_bytes=halo.nbytes * shape.cleared,
+        unit_table=tiling.kernel.halo_offset + halo.nbytes,
     )

@@ -43,12 +43,23 @@ class Layer(NamedTuple):
         )
 
     @property
+    def spread(self) -> bool:
+        """Whether one load serves both bands of a stride, which halves the loads of paired samples."""
+        cols, zeros = self.cols, self.problem.padding_mode == ZEROS
+        return (
+            self.paired
+            and self.has_halo
+            and zeros
+            and (cols.stride, cols.dilation, cols.size % 2) == (2, 1, 0)
+        )
+
+    @property
     def x_cell(self) -> int:
         cols = self.cols
         if not self.has_halo:
             return math.gcd(cols.size, cols.out, WIDEST_CELL) if cols.stride == 1 else 1
         if cols.stride > 1 or self.problem.padding_mode != ZEROS:
-            return 1
+            return 2 if self.spread else 1
         return math.gcd(cols.size, WIDEST_CELL, *(cols.dilation, cols.before) * is_sparse(cols))
 
     def dy_cell(self, strip_width: int) -> int:

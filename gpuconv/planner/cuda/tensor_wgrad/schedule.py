@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from gpuconv.planner.cuda.batches import INDEX_LIMIT
 from gpuconv.planner.cuda.tensor.schedule import TRIAL_STAGES, check_suitable, shrunk
 from gpuconv.planner.cuda.tensor.tiling import Engine
-from gpuconv.planner.cuda.tensor_wgrad.cost import Estimate, estimate
+from gpuconv.planner.cuda.tensor_wgrad.cost import Estimate, estimate, steady_cycles
 from gpuconv.planner.cuda.tensor_wgrad.halo import shape_of
 from gpuconv.planner.cuda.tensor_wgrad.launches import indices_per_sample, launches
 from gpuconv.planner.cuda.tensor_wgrad.layer import Layer, describe
 from gpuconv.planner.cuda.tensor_wgrad.tiling import Tiling, tilings, with_stages
-from gpuconv.planner.plan import Plan, Unsuitable, ceil_div
+from gpuconv.planner.plan import Plan, Unsuitable, ceil_div, round_up
 from gpuconv.planner.targets import CudaTarget
 from gpuconv.problem import Conv
 
 TRIAL_PARTS = 2
+MARGIN = 1.15  # by which a tile that is not favoured must win
 
 
 def tensor_core_gradient(problem: Conv, target: CudaTarget) -> Iterator[Plan]:
@@ -25,17 +26,26 @@ def tensor_core_gradient(problem: Conv, target: CudaTarget) -> Iterator[Plan]:
     layer, found = describe(problem), False
     engines: tuple[Engine, ...] = ("wgmma", "mma") if target.arch == 90 and layer.channels > 16 else ("mma",)
     for engine in engines:
-        # A later tiling must win clearly, so that a few kernels serve all the sizes of a layer.
-        ranked = [
-            (cost.seconds * (1 + 0.02 * place), cost, tiling)
-            for place, tiling in enumerate(tilings(layer, engine, target))
-            if indices_per_sample(layer, tiling) <= INDEX_LIMIT and (cost := estimate(layer, tiling, target))
-        ]
-        for _, cost, tiling in sorted(ranked, key=lambda each: each[0]):
+        for cost, tiling in _ranked(layer, engine, target):
             found = True
             yield _plan(layer, tiling, target, cost)
     if not found:
         raise Unsuitable("its halo, its partial sums or one of its planes is too large")
+
+
+def _ranked(layer: Layer, engine: Engine, target: CudaTarget) -> list[tuple[Estimate, Tiling]]:
+    """Favours the best tile for large batches and the smallest, so that few kernels serve all sizes."""
+    costs = {
+        tiling: cost
+        for tiling in tilings(layer, engine, target)
+        if indices_per_sample(layer, tiling) <= INDEX_LIMIT and (cost := estimate(layer, tiling, target))
+    }
+    steady = min(costs, key=lambda tiling: steady_cycles(layer, tiling, target), default=None)
+    smallest = min(costs, key=lambda tiling: tiling.kernel.tile, default=None)
+    order = sorted(
+        costs, key=lambda each: costs[each].seconds * (1 if each in (steady, smallest) else MARGIN)
+    )
+    return [(costs[tiling], tiling) for tiling in order]
 
 
 def _plan(layer: Layer, tiling: Tiling, target: CudaTarget, cost: Estimate) -> Plan:
@@ -56,10 +66,12 @@ def _plan(layer: Layer, tiling: Tiling, target: CudaTarget, cost: Estimate) -> P
 
 
 def _trial(layer: Layer, tiling: Tiling, target: CudaTarget) -> tuple[Conv, Plan]:
-    """A small layer on the same kernel, with ragged tiles, whose parts each outlast the stages."""
+    """A small layer on the same kernel, as ragged as it allows, whose parts each outlast the stages."""
     kernel, problem = tiling.kernel, layer.problem
-    C = min(problem.C // problem.groups, kernel.tile.pixels // layer.taps + 1)
-    problem = problem._replace(C=C, K=kernel.tile.channels + 3, groups=1, bias=True)
+    C = round_up(ceil_div(kernel.tile.pixels + 1, layer.taps), kernel.bundle or 1)
+    C = C if kernel.bundle or kernel.ragged else kernel.tile.pixels
+    K = kernel.tile.channels + 3 * kernel.ragged
+    problem = problem._replace(C=min(C, problem.C // problem.groups), K=K, groups=1, bias=True)
     least, staged = 8, None
     while not staged:  # smaller images have more halo; at worst this ends on the layer's own, which fits
         small = describe(problem._replace(rows=shrunk(problem.rows, least), cols=shrunk(problem.cols, least)))

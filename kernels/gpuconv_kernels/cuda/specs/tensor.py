@@ -224,6 +224,11 @@ class TensorKernel(CudaKernel):
         return f"{'mma.sync' if self.engine == 'mma' else 'wgmma'} on {numbers}"
 
     @property
+    def paced(self) -> bool:
+        """Whether mma.sync's steps are kept apart, so that they need fewer registers."""
+        return len(self.row_taps) * len(self.col_taps) > 1
+
+    @property
     def octets_at_once(self) -> int:
         """Of B, for one ldmatrix."""
         return 1 if self.split or self.tile.channels % 16 else 2

@@ -14,6 +14,7 @@ from gpuconv_kernels.spec import Buffer, Int64
 SHEET_WORDS = 32
 SHEET_ROW_BYTES = 4 * SHEET_WORDS
 SHEET_STEPS = SHEET_WORDS // STEP_WORDS
+UNIT_BYTES = 16  # of an entry in the table of units
 SHEET_ALIGNMENT = 8 * SHEET_ROW_BYTES
 
 
@@ -28,11 +29,11 @@ class Work(NamedTuple):
 
 
 class Planes(NamedTuple):
-    """An array, in words or, where samples are paired, in halves."""
+    """An array. Sizes count words or, where samples are paired, halves."""
 
     start: Buffer
     samples: int
-    sample_size: Int64
+    sample_bytes: Int64
     channels: int  # of a group
     area: int
     row_step: int  # from one output pixel's element to the next one's
@@ -40,7 +41,7 @@ class Planes(NamedTuple):
 
 
 class Lines(NamedTuple):
-    """The halo of x. Producers number its cells by granule, bundle, line, row band, position and band."""
+    """The halo of x. Producers number a granule's units by bundle, line, row band, position and band."""
 
     rows: HaloAxis
     cols: HaloAxis
@@ -48,15 +49,20 @@ class Lines(NamedTuple):
     taps: Divisor
     filter_width: Divisor
     granule: Divisor  # lines
-    bundles: Divisor
-    granule_cells: Divisor  # of one plane
-    run_cells: Divisor  # of one row of x
+    turns: Divisor  # of the producers, to a granule
+    bundle_units: Divisor
+    run_units: Divisor  # for one row of x
+    run_cells: int  # those of them that load a cell
+    cell_bands: Divisor  # the column bands that have cells of their own
     first_cell: int  # of a run; cells outside the runs stay zero
-    panel_lines: Divisor
+    panel_lines: Divisor  # whole granules
     kept: Divisor  # lines, after which the buffer wraps around
     line_slots: int
     plane_slots: int
+    planes: int
+    nbytes: int
     cleared_bytes: int
+    unit_table: int  # its offset in shared memory
 
 
 class Sums(NamedTuple):
@@ -69,7 +75,8 @@ class Sums(NamedTuple):
 
 class Stages(NamedTuple):
     first: int  # its offset in shared memory
-    count: int
+    held: int  # at once
+    steps: int  # as the configuration says, but unknown to the assembler
 
 
 class GradientArgs(NamedTuple):
@@ -127,17 +134,23 @@ class TensorGradient(TensorKernel):
 
     body = "gpuconv_kernels.cuda.tensor_wgrad.kernel:tensor_gradient"
     Args = GradientArgs
-    spare_registers: ClassVar[int] = 24
+    spare_registers: ClassVar[int] = 32
 
     paired: bool  # a word holds one pixel of two samples
     dy_cell: int
     x_cell: int
+    spread: bool  # its two words go to the two bands of a stride
     bundle: int  # the planes of the halo that a producer loads for each cell; 0 if x is in sheets too
+    ragged: bool  # some sheets have channels to spare
     folds: bool  # the padding is not zeros
 
     @property
     def resident_blocks(self) -> int:
         return 2 if self.tile.warps == 4 else 1
+
+    @property
+    def paced(self) -> bool:
+        return self.split
 
     @property
     def words(self) -> int:
@@ -168,7 +181,7 @@ class TensorGradient(TensorKernel):
     @property
     def load_registers(self) -> int:
         """Those in which a producer can have loads in flight."""
-        return self.registers.producer - (48 if self.bundle else 32)
+        return self.registers.producer - (46 if self.bundle else 32)
 
     @property
     def passes(self) -> int:
@@ -184,4 +197,4 @@ class TensorGradient(TensorKernel):
         """The bundles that a producer moves in one pass."""
         if not self.paired:
             return 1
-        return min(2, (self.load_registers - self.dy_sheets.registers(self.passes)) // self.bundle_registers)
+        return min(3, (self.load_registers - self.dy_sheets.registers(self.passes)) // self.bundle_registers)

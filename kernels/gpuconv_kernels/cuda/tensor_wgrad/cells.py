@@ -1,7 +1,7 @@
 """Moves a cell, which is 1, 2 or 4 words of one channel, from an array to shared memory.
 
-Asynchronous copies can neither pair halves nor split numbers. Such cells are fetched into registers first,
-so that all of a producer's loads are in flight before it waits for any.
+Asynchronous copies can neither pair halves nor split numbers. Such cells go by hand: a producer fetches
+many into registers, so that their loads are in flight together, and then puts them in place.
 """
 
 from typing import Any, NamedTuple
@@ -17,56 +17,67 @@ from gpuconv_kernels.cuda.toolchain import Value, device
 
 
 class Mover(NamedTuple):
-    shape: tuple[int, int]  # of the registers that hold a cell
-    find: Any  # (planes, sample or pair, first channel, offset in a plane, channels that exist) -> a source
-    fetch: Any  # (held, source, channel)
-    put: Any  # (shared address, held, source, channel)
+    shape: tuple[int, int, int]  # of the registers that hold the cells
+    find: Any  # (planes, sample or pair, first channel, offset in a plane, channels that exist) -> source
+    fetch: Any  # (held, source): a cell of each of `count` channels
+    put: Any  # (shared address, held, bytes between its words if they are spread)
+    copy: Any  # (shared address, source, which of those)
 
 
-def make_mover(cell: int, paired: bool, low_offset: int = 0) -> Mover:
-    """With a `low_offset`, the low parts of split numbers go so many bytes further on."""
-    samples, unit, split = 1 + paired, UINT16 if paired else UINT32, low_offset > 0
-    words, single, by_hand = max(1, cell // samples), paired and cell == 1, paired or split
-    copy = copy_async(4 * cell)
+def make_mover(
+    cell: int, paired: bool, count: int, step: int, ragged: bool, low_offset: int = 0, spread: bool = False
+) -> Mover:
+    """For `count` channels, `step` apart. Unless `ragged`, a source has all of them or none.
+
+    The low parts of split numbers go `low_offset` bytes further on.
+    """
+    samples, unit, words = (2, UINT16, max(1, cell // 2)) if paired else (1, UINT32, cell)
+    single, copy_bytes = paired and cell == 1, copy_async(4 * cell)
 
     @device
     def find(planes: Value, sample: Value, channel: Value, offset: Value, channels: Value) -> Value:
         sample *= samples
-        start = pointer(planes.start, unit) + (
-            sample * planes.sample_size + wide(channel) * planes.area + offset
-        )
-        counts = (
-            select(sample < planes.samples, channels, 0),
-            select(sample + 1 < planes.samples, channels, 0),
-        )
-        return (start, start + planes.sample_size), counts, planes.area
+        start = planes.start + sample * planes.sample_bytes
+        offset = wide(channel) * planes.area + offset
+        starts = pointer(start, unit) + offset, pointer(start + planes.sample_bytes, unit) + offset
+        first = select(sample < planes.samples, channels, 0)
+        return starts, (first, select(sample + 1 < planes.samples, channels, 0)), planes.area
 
     @device
-    def fetch(held: Value, source: Value, channel: Value) -> None:
-        starts, counts, area = source
-        if by_hand:
-            for i in unrolled(samples):
-                start = starts[i] + wide(area) * channel
-                if single:
-                    held[i] = load(start, channel < counts[i])
-                else:
-                    held[i] = load_vector(pointer(start, UINT32), words, channel < counts[i])
+    def fetch(held: Value, source: Value) -> None:
+        starts, channels, area = source
+        for sample in unrolled(samples):
+            if channels[sample] > 0:
+                for i in unrolled(count):
+                    start, exists = (
+                        starts[sample] + wide(area) * (i * step),
+                        not ragged or i * step < channels[sample],
+                    )
+                    if single:
+                        held[i, sample] = load(start, exists)
+                    else:
+                        held[i, sample] = load_vector(pointer(start, UINT32), words, exists)
 
     @device
-    def put(target: Value, held: Value, source: Value, channel: Value) -> None:
+    def put(target: Value, held: Value, apart: Value) -> None:
         made = registers(cell, UINT32)
         if paired:
             for i in unrolled(cell):
                 halves = select(i % 2 == 0, LOW_HALVES, HIGH_HALVES)
                 made[i] = permute_bytes(held[0, i // 2], held[1, i // 2], halves)
-            pointer(target, UINT32)[0] = made
-        elif split:
+        else:
             for i in unrolled(cell):
                 made[i] = split_tf32(bits_float(held[0, i]))[1]
             pointer(target, UINT32)[0] = held[0]  # the tensor cores truncate it to the high part
-            pointer(target + low_offset, UINT32)[0] = made
+        if spread:
+            for i in unrolled(cell):
+                pointer(target + i * apart, UINT32)[0] = made[i]
         else:
-            starts, counts, area = source
-            copy(target, starts[0] + wide(area) * channel, channel < counts[0])
+            pointer(target + low_offset, UINT32)[0] = made
 
-    return Mover((samples, words), find, fetch, put)
+    @device
+    def copy(target: Value, source: Value, i: Value) -> None:
+        starts, channels, area = source
+        copy_bytes(target, starts[0] + wide(area) * (i * step), i * step * ragged < channels[0])
+
+    return Mover((count, samples, words), find, fetch, put, copy)

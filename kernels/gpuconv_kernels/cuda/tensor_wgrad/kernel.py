@@ -7,7 +7,7 @@ channels fill a tile. Its columns are the channels of dy, whose pixels lie just 
 from collections.abc import Callable
 from typing import Any
 
-from gpuconv_kernels.cuda.integers import as_int, as_word, unrolled
+from gpuconv_kernels.cuda.integers import unrolled
 from gpuconv_kernels.cuda.matrix import load_matrices, swizzled_descriptor
 from gpuconv_kernels.cuda.memory import load_vector, pointer
 from gpuconv_kernels.cuda.pipeline import (
@@ -26,7 +26,7 @@ from gpuconv_kernels.cuda.ptx import barrier, opaque, thread_index, warp_barrier
 from gpuconv_kernels.cuda.registers import INT32, UINT32, convert, registers
 from gpuconv_kernels.cuda.specs.tensor import PRODUCERS, STEP_BYTES, STEP_WORDS
 from gpuconv_kernels.cuda.specs.tensor_wgrad import SHEET_ROW_BYTES, SHEET_STEPS, TensorGradient
-from gpuconv_kernels.cuda.tensor_wgrad.lines import pixel_table, term_offset
+from gpuconv_kernels.cuda.tensor_wgrad.lines import pixel_table, term_offset, wrapped
 from gpuconv_kernels.cuda.tensor_wgrad.produce import make_produce, ways_of_filling
 from gpuconv_kernels.cuda.tensor_wgrad.sheets import moved, swizzled
 from gpuconv_kernels.cuda.tensor_wgrad.tiles import make_bias, make_locate_tile, make_write_weights
@@ -42,7 +42,7 @@ def tensor_gradient(config: TensorGradient) -> Callable:
     def kernel(args: Value) -> None:
         thread = thread_index()
         if thread == 0:
-            open_ring(args.stages.count, arrivals, warps)
+            open_ring(args.stages.held, arrivals, warps)
         for offset in range(16 * thread, args.lines.cleared_bytes, 16 * threads):
             pointer(shared_address(halo_offset + offset), UINT32)[0] = registers(4, UINT32)
         barrier()
@@ -63,21 +63,21 @@ def _make_consume(config: TensorGradient) -> Any:
     def consume(args: Value, warp: Value, thread: Value) -> None:
         tile, lane, (stage, lap) = locate_tile(args.work), thread % 32, first_turn()
         rows, sums = registers((fragments, 2), INT32), registers((1, 1, fragments, octets, 4), FLOAT32)
-        find_rows(rows, args, tile.first_term, 16 * fragments * warp, lane)
+        find_rows(rows, args, tile, 16 * fragments * warp, lane)
         biased, bias = has_bias(args, tile, warp), convert(0, FLOAT32)
-        halo_bytes = 4 * args.lines.kept.value * args.lines.line_slots
         for _ in range(tile.end_chunk - tile.first_chunk):
             start = shared_address(args.stages.first + stage * stage_bytes)
             wait_until_filled(stage, lap)
-            if fences:  # the producers cannot: they are not there when their copies land
+            if fences:  # here, because producers are not there when their copies land
                 fence_async_proxy()
-            multiply(sums, rows, (start, pixel_table(stage, words) + lane % 4 * 2, halo_bytes), start, lane)
+            round = start, pixel_table(stage, words) + lane % 4 * 2, args.lines, args.stages.steps
+            multiply(sums, rows, round, start, lane)
             if biased:
                 bias += sum_stage(start, opaque(thread_index()))
             warp_barrier()
             if lane == 0:
                 arrive(emptied(stage))
-            stage, lap = next_turn(stage, lap, args.stages.count)
+            stage, lap = next_turn(stage, lap, args.stages.held)
         tile = locate_tile(args.work)
         write_weights(sums[0, 0], args, tile, warp, opaque(lane))
         if biased:
@@ -91,19 +91,18 @@ def _make_gather(config: TensorGradient) -> tuple[Any, Any]:
     fragments, halo_offset = config.tile.fragments, config.halo_offset
 
     @device
-    def find_rows(rows: Value, args: Value, first_term: Value, first_row: Value, lane: Value) -> None:
+    def find_rows(rows: Value, args: Value, tile: Value, first_row: Value, lane: Value) -> None:
         for i in unrolled(2 * fragments):
-            term = min(first_term + first_row + 8 * i + lane // 4, args.sums.terms - 1)
-            rows[i // 2, i % 2] = opaque(term_offset(args.lines, term, first_term))
+            term = min(tile.first_term + first_row + 8 * i + lane // 4, args.sums.terms - 1)
+            rows[i // 2, i % 2] = opaque(term_offset(args, tile, term))
 
     @device
     def load_words(words: Value, rows: Value, round: Value, step: Value) -> None:
-        _, table, halo_bytes = round
+        _, table, lines, _ = round
         windows = load_vector(table + step * STEP_WORDS, 2)
         for f in unrolled(fragments):
             for i in unrolled(4):
-                offset = as_word(rows[f, i % 2] + windows[i // 2])
-                offset = as_int(min(offset, offset - halo_bytes))  # unsigned
+                offset = wrapped(lines, rows[f, i % 2] + windows[i // 2])
                 words[f, i] = pointer(shared_address(halo_offset) + offset, UINT32)[0]
 
     return find_rows, load_words
@@ -118,7 +117,7 @@ def _make_read_sheets(config: TensorGradient) -> tuple[Any, Any]:
     load_fragment = load_matrices(4)
 
     @device
-    def find_rows(rows: Value, args: Value, first_term: Value, first_row: Value, lane: Value) -> None:
+    def find_rows(rows: Value, args: Value, tile: Value, first_row: Value, lane: Value) -> None:
         rows[0, 0] = swizzled(x_offset, first_row + lane % 16, lane // 16 * 4)
 
     @device

@@ -6,14 +6,14 @@ new lines travel with its stage.
 
 from typing import Any
 
-from gpuconv_kernels.cuda.integers import unrolled
-from gpuconv_kernels.cuda.memory import pointer
+from gpuconv_kernels.cuda.integers import as_int, as_word, unrolled
+from gpuconv_kernels.cuda.memory import load_vector, pointer
 from gpuconv_kernels.cuda.pipeline import shared_address
 from gpuconv_kernels.cuda.ptx import divide
 from gpuconv_kernels.cuda.registers import INT32, select
 from gpuconv_kernels.cuda.specs.ring import RING_BYTES
 from gpuconv_kernels.cuda.specs.tensor import PRODUCERS, STEP_WORDS
-from gpuconv_kernels.cuda.specs.tensor_wgrad import TensorGradient
+from gpuconv_kernels.cuda.specs.tensor_wgrad import UNIT_BYTES, TensorGradient
 from gpuconv_kernels.cuda.tensor.geometry import locate_panel, locate_pixel, tap_slot
 from gpuconv_kernels.cuda.tensor.halo import NOWHERE, make_input_at
 from gpuconv_kernels.cuda.tensor_wgrad.cells import make_mover
@@ -49,73 +49,100 @@ def record_window(table: Value, args: Value, first_pixel: Value, word: Value) ->
 
 
 @device
-def term_offset(lines: Value, term: Value, first_term: Value) -> Value:
-    """The bytes from a window's start to a term (c, r, s) of a tile."""
+def first_plane(args: Value, tile: Value) -> Value:
+    """A group's last tiles start early, so that every plane has a channel."""
+    return min(divide(tile.first_term, args.lines.taps)[0], args.x.channels - args.lines.planes)
+
+
+@device
+def term_offset(args: Value, tile: Value, term: Value) -> Value:
+    """The bytes from a window's start to a term (c, r, s)."""
+    lines = args.lines
     channel, tap = divide(term, lines.taps)
     r, s = divide(tap, lines.filter_width)
-    plane = channel - divide(first_term, lines.taps)[0]
-    return 4 * (
-        plane * lines.plane_slots + tap_slot(lines.rows, r, lines.line_slots) + tap_slot(lines.cols, s, 1)
-    )
+    slot = tap_slot(lines.rows, r, lines.line_slots) + tap_slot(lines.cols, s, 1)
+    return 4 * ((channel - first_plane(args, tile)) * lines.plane_slots + slot)
+
+
+@device
+def wrapped(lines: Value, offset: Value) -> Value:
+    """An offset in the halo, from one that may be up to a lap too far."""
+    return as_int(min(as_word(offset), as_word(offset) - lines.nbytes))
+
+
+@device
+def _unit_entry(lines: Value, unit: Value) -> Value:
+    return pointer(shared_address(lines.unit_table + UNIT_BYTES * unit), INT32)
+
+
+def make_list_units(config: TensorGradient) -> Any:
+    """A unit is one cell of a bundle of planes. Every granule has the same, so producers list theirs once."""
+    cell, bundle = 1 if config.spread else config.x_cell, config.bundle
+
+    @device
+    def list_units(lines: Value, thread: Value) -> None:
+        for unit in range(thread, lines.turns.value * PRODUCERS, PRODUCERS):
+            plane, index = divide(unit, lines.bundle_units)
+            run, index = divide(index, lines.run_units)
+            line, row_band = divide(run, lines.rows.period)
+            position, col_band = divide(lines.first_cell + index, lines.cell_bands)
+            plane, position = select(index < lines.run_cells, plane * bundle, lines.planes), position * cell
+            slot = line * lines.line_slots + row_band * lines.rows.band_slots + plane * lines.plane_slots
+            slot += col_band * lines.cols.band_slots + position
+            _unit_entry(lines, unit)[0] = row_band << 16 | line, col_band << 16 | position, plane, 4 * slot
+
+    return list_units
 
 
 def make_fill_lines(config: TensorGradient) -> tuple[tuple[int, ...], Any, Any]:
-    """The shape of a producer's registers, and the two halves of a pass."""
-    cell, bundle, batch, paired, terms = (
-        config.x_cell,
-        config.bundle,
-        config.batch,
-        config.paired,
-        config.tile.pixels,
+    """As `make_fill_sheets`. A turn is one unit for each producer, and a pass takes a batch of turns.
+
+    `place` is the tile, the first line that it needs, and the first turn of the pass and of the next chunk.
+    """
+    bundle, batch, by_hand, halo_offset = config.bundle, config.batch, config.paired, config.halo_offset
+    shape, find, fetch, put, copy = make_mover(
+        config.x_cell, config.paired, bundle, 1, ragged=False, spread=config.spread
     )
-    halo_offset, input_at = config.halo_offset, make_input_at(config.folds)
-    shape, find, fetch, put = make_mover(cell, paired)
+    input_at = make_input_at(config.folds)
 
     @device
-    def locate_bundle(args: Value, unit: Value, new_lines: Value, tile: Value) -> Value:
-        lines, (first_granule, first_line, end_line) = args.lines, new_lines
-        rest, index = divide(unit, lines.granule_cells)
-        granule, plane = divide(rest, lines.bundles)
-        run, index = divide(index, lines.run_cells)
-        line, row_band = divide(run, lines.rows.period)
-        position, col_band = divide(lines.first_cell + index, lines.cols.period)
-        line += (first_granule + granule) * lines.granule.value
-        plane, position = plane * bundle, position * cell
-
-        panel, i = divide(line, lines.panel_lines)
+    def locate_unit(args: Value, place: Value, turn: Value, thread: Value) -> Value:
+        lines, (tile, first_line, _, _) = args.lines, place
+        granule, turn = divide(turn, lines.turns)
+        start = granule * lines.granule.value
+        panel, first_row = divide(start, lines.panel_lines)
         sample, first_col = locate_panel(args.pixels, panel)
-        row = input_at(lines.rows, i, row_band, lines.padding_mode)
-        col = input_at(lines.cols, first_col + position, col_band, lines.padding_mode)
-        channel = divide(tile.first_term, lines.taps)[0] + plane
-        last_channel = divide(min(tile.first_term + terms, args.sums.terms) - 1, lines.taps)[0]
-        needed = (line >= first_line) & (line < end_line) & (channel <= last_channel)
-        channels = select(needed & (row >= 0) & (col >= 0), last_channel + 1 - channel, 0)
-        source = find(
-            args.x, sample, tile.group * args.x.channels + channel, row * lines.cols.size + col, channels
-        )
 
-        slot = divide(line, lines.kept)[1] * lines.line_slots + plane * lines.plane_slots + position
-        slot += row_band * lines.rows.band_slots + col_band * lines.cols.band_slots
-        return source, select(needed, shared_address(halo_offset + 4 * slot), NOWHERE)
+        down, across, plane, offset = load_vector(_unit_entry(lines, turn * PRODUCERS + thread), 4)
+        line = down & 0xFFFF
+        row = input_at(lines.rows, first_row + line, down >> 16, lines.padding_mode)
+        col = input_at(lines.cols, first_col + (across & 0xFFFF), across >> 16, lines.padding_mode)
+        needed = (plane < lines.planes) & (start + line >= first_line)
+        channel = tile.group * args.x.channels + first_plane(args, tile) + plane
+        source = find(args.x, sample, channel, row * lines.cols.size + col, as_int(needed & (row | col >= 0)))
+        offset = wrapped(lines, 4 * divide(start, lines.kept)[1] * lines.line_slots + offset)
+        return source, select(needed, shared_address(halo_offset + offset), NOWHERE)
 
     @device
-    def fetch_pass(held: Value, targets: Value, args: Value, place: Value, thread: Value) -> Value:
-        """`place` is the tile, the chunk's new lines, and the pass. Copies move one bundle a pass."""
-        tile, new_lines, index = place
+    def begin_pass(held: Value, targets: Value, args: Value, place: Value, thread: Value) -> None:
         for b in unrolled(batch):
-            source, targets[b] = locate_bundle(
-                args, (index * batch + b) * PRODUCERS + thread, new_lines, tile
-            )
-            if paired and targets[b] != NOWHERE:
-                for plane in unrolled(bundle):
-                    fetch(held[b, plane], source, plane)
-        return source
+            if by_hand and place[2] + b < place[3]:
+                source, targets[b] = locate_unit(args, place, place[2] + b, thread)
+                fetch(held[b], source)
 
     @device
-    def put_pass(lines: Value, held: Value, targets: Value, source: Value) -> None:
-        for b in unrolled(batch):
-            if targets[b] != NOWHERE:
-                for plane in unrolled(bundle):
-                    put(targets[b] + 4 * plane * lines.plane_slots, held[b, plane], source, plane)
+    def end_pass(held: Value, targets: Value, args: Value, place: Value, thread: Value) -> None:
+        plane_bytes = 4 * args.lines.plane_slots
+        if by_hand:
+            for b in unrolled(batch):
+                if (place[2] + b < place[3]) & (targets[b] != NOWHERE):
+                    for plane in unrolled(bundle):
+                        put(targets[b] + plane * plane_bytes, held[b, plane], 4 * args.lines.cols.band_slots)
+        else:
+            for turn in range(place[2], place[3]):
+                source, target = locate_unit(args, place, turn, thread)
+                if target != NOWHERE:
+                    for plane in unrolled(bundle):
+                        copy(target + plane * plane_bytes, source, plane)
 
-    return (batch, bundle, *shape), fetch_pass, put_pass
+    return (batch, *shape), begin_pass, end_pass

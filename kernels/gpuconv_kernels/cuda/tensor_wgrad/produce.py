@@ -16,9 +16,14 @@ from gpuconv_kernels.cuda.pipeline import (
 )
 from gpuconv_kernels.cuda.ptx import divide
 from gpuconv_kernels.cuda.registers import INT32, UINT32, registers
-from gpuconv_kernels.cuda.specs.tensor import PRODUCERS
 from gpuconv_kernels.cuda.specs.tensor_wgrad import TensorGradient
-from gpuconv_kernels.cuda.tensor_wgrad.lines import locate_window, make_fill_lines, pixel_table, record_window
+from gpuconv_kernels.cuda.tensor_wgrad.lines import (
+    locate_window,
+    make_fill_lines,
+    make_list_units,
+    pixel_table,
+    record_window,
+)
 from gpuconv_kernels.cuda.tensor_wgrad.sheets import make_fill_sheets
 from gpuconv_kernels.cuda.tensor_wgrad.tiles import make_locate_tile
 from gpuconv_kernels.cuda.toolchain import Value, device
@@ -31,23 +36,31 @@ def ways_of_filling(config: TensorGradient) -> tuple[bool, bool]:
 
 def make_produce(config: TensorGradient) -> Any:
     locate_tile, words, stage_bytes = make_locate_tile(config), config.words, config.stage_bytes
-    fill = _make_fill_with_halo(config) if config.bundle else _make_fill_with_sheets(config)
-    copies, stores = ways_of_filling(config)
+    has_halo, list_units, (copies, stores) = (
+        config.bundle > 0,
+        make_list_units(config),
+        ways_of_filling(config),
+    )
+    fill = _make_fill_with_halo(config) if has_halo else _make_fill_with_sheets(config)
     fences = config.engine == "wgmma" and config.dy_sheets.by_hand
 
     @device
     def produce(args: Value, thread: Value) -> None:
-        tile, (stage, lap), next_line = locate_tile(args.work), first_turn(), as_int(0)
+        tile, (stage, lap) = locate_tile(args.work), first_turn()
+        first_line = locate_window(args, tile.first_chunk * words)[0]
+        progress = first_line, divide(first_line, args.lines.granule)[0] * args.lines.turns.value
+        if has_halo:
+            list_units(args.lines, thread)
         for chunk in range(tile.first_chunk, tile.end_chunk):
-            turn = stage, lap, shared_address(args.stages.first + stage * stage_bytes)
-            next_line = fill(args, tile, chunk * words, next_line, turn, thread)
+            into = stage, lap, shared_address(args.stages.first + stage * stage_bytes)
+            progress = fill(args, tile, chunk * words, progress, into, thread)
             if copies:
                 arrive_after_copies(filled(stage))
             if fences:
                 fence_async_proxy()
             if stores:
                 arrive(filled(stage))
-            stage, lap = next_turn(stage, lap, args.stages.count)
+            stage, lap = next_turn(stage, lap, args.stages.held)
         if copies:
             wait_for_copies()
 
@@ -56,51 +69,57 @@ def make_produce(config: TensorGradient) -> Any:
 
 def _make_fill_with_sheets(config: TensorGradient) -> Any:
     passes, x_offset = config.passes, config.dy_sheets.nbytes
-    dy_shape, fetch_dy, put_dy = make_fill_sheets(config.dy_sheets, passes)
-    x_shape, fetch_x, put_x = make_fill_sheets(config.x_sheets, passes)
+    dy_shape, begin_dy, end_dy = make_fill_sheets(config.dy_sheets, passes, config.ragged)
+    x_shape, begin_x, end_x = make_fill_sheets(config.x_sheets, passes, config.ragged)
 
     @device
-    def fill(args: Value, tile: Value, pixel: Value, next_line: Value, turn: Value, thread: Value) -> Value:
-        stage, lap, start = turn
+    def fill(args: Value, tile: Value, pixel: Value, progress: Value, into: Value, thread: Value) -> Value:
+        stage, lap, start = into
         for i in rolled(passes):
-            dy_held, x_held = registers(dy_shape, UINT32), registers(x_shape, UINT32)
-            dy = fetch_dy(dy_held, args, args.dy, (pixel, tile.group, tile.first_channel, i), thread)
-            x = fetch_x(x_held, args, args.x, (pixel, tile.group, tile.first_term, i), thread)
+            dy, dy_held = (args.dy, pixel, tile.group, tile.first_channel, i), registers(dy_shape, UINT32)
+            x, x_held = (args.x, pixel, tile.group, tile.first_term, i), registers(x_shape, UINT32)
+            begin_dy(dy_held, args, dy, thread)
+            begin_x(x_held, args, x, thread)
             wait_until_emptied(stage, lap)
-            put_x(start + x_offset, x_held, x, i, thread)
-            put_dy(start, dy_held, dy, i, thread)
-        return next_line
+            end_x(start + x_offset, x_held, args, x, thread)
+            end_dy(start, dy_held, args, dy, thread)
+        return progress
 
     return fill
 
 
 def _make_fill_with_halo(config: TensorGradient) -> Any:
-    passes, words, batch = config.passes, config.words, config.batch
-    dy_shape, fetch_dy, put_dy = make_fill_sheets(config.dy_sheets, passes)
-    x_shape, fetch_x, put_x = make_fill_lines(config)
+    passes, words, batch, paired = config.passes, config.words, config.batch, config.paired
+    dy_shape, begin_dy, end_dy = make_fill_sheets(config.dy_sheets, passes, config.ragged)
+    x_shape, begin_x, end_x = make_fill_lines(config)
 
     @device
-    def fill(args: Value, tile: Value, pixel: Value, next_line: Value, turn: Value, thread: Value) -> Value:
-        """Returns the first line that it has not loaded."""
-        lines, (stage, lap, start) = args.lines, turn
-        first_line = max(next_line, locate_window(args, pixel)[0])
-        first = divide(first_line, lines.granule)[0]
-        end = divide(locate_window(args, pixel + words - 1)[0] + lines.rows.reach, lines.granule)[0] + 1
-        units = (end - first) * lines.bundles.value * lines.granule_cells.value
-        new_lines = first, first_line, end * lines.granule.value
-        for i in range(max(passes, (units + batch * PRODUCERS - 1) // (batch * PRODUCERS))):
-            dy_held, x_held, targets = (
-                registers(dy_shape, UINT32),
+    def fill(args: Value, tile: Value, pixel: Value, progress: Value, into: Value, thread: Value) -> Value:
+        """`progress` is the part's first line, and the first turn that is still to do."""
+        lines, (first_line, turn), (stage, lap, start) = args.lines, progress, into
+        last_line = locate_window(args, pixel + words - 1)[0] + lines.rows.reach
+        end = (divide(last_line, lines.granule)[0] + 1) * lines.turns.value
+        i = as_int(0)
+        while (i < passes) | (turn < end):
+            dy, dy_held = (args.dy, pixel, tile.group, tile.first_channel, i), registers(dy_shape, UINT32)
+            x, x_held, targets = (
+                (tile, first_line, turn, end),
                 registers(x_shape, UINT32),
                 registers(batch, INT32),
             )
-            dy = fetch_dy(dy_held, args, args.dy, (pixel, tile.group, tile.first_channel, i), thread)
-            x = fetch_x(x_held, targets, args, (tile, new_lines, i), thread)
+            if i < passes:
+                begin_dy(dy_held, args, dy, thread)
+            begin_x(x_held, targets, args, x, thread)
             wait_until_emptied(stage, lap)
-            put_x(lines, x_held, targets, x)
-            put_dy(start, dy_held, dy, i, thread)
-        if thread < words:
-            record_window(pixel_table(stage, words), args, pixel, thread)
-        return new_lines[2]
+            if (i == 0) & (thread < words):
+                record_window(pixel_table(stage, words), args, pixel, thread)
+            if not paired:  # copies start at once, and loads finish in the order in which they began
+                end_x(x_held, targets, args, x, thread)
+            if i < passes:
+                end_dy(start, dy_held, args, dy, thread)
+            if paired:
+                end_x(x_held, targets, args, x, thread)
+            i, turn = i + 1, turn + batch if paired else end
+        return first_line, end
 
     return fill

@@ -7,7 +7,6 @@ Neither meets a bank conflict.
 from typing import Any
 
 from gpuconv_kernels.cuda.integers import unrolled
-from gpuconv_kernels.cuda.ptx import within
 from gpuconv_kernels.cuda.registers import select
 from gpuconv_kernels.cuda.specs.tensor_wgrad import SHEET_ROW_BYTES, SHEET_WORDS, Sheets
 from gpuconv_kernels.cuda.tensor.geometry import locate_panel, locate_pixel
@@ -27,42 +26,47 @@ def moved(address: Value, channels: Value, words: Value) -> Value:
     return (address ^ (4 * words ^ (channels & 7) * 16)) + channels * SHEET_ROW_BYTES
 
 
-def make_fill_sheets(sheets: Sheets, passes: int) -> tuple[tuple[int, ...], Any, Any]:
-    """The shape of a producer's registers, and the two halves of a pass. A producer keeps to one pixel."""
-    cell, across, abreast, cells = (
-        sheets.cell,
-        sheets.words // sheets.cell,
-        sheets.abreast,
-        sheets.cells(passes),
+def make_fill_sheets(sheets: Sheets, passes: int, ragged: bool) -> tuple[tuple[int, ...], Any, Any]:
+    """The shape of a producer's registers, and what it does in a pass before and after the stage is free.
+
+    A producer keeps to one cell of pixels. `place` is the array, the chunk's first pixel, the group, the
+    tile's first channel in it, and the pass.
+    """
+    cell, across, abreast, by_hand = sheets.cell, sheets.words // sheets.cell, sheets.abreast, sheets.by_hand
+    cells, span, sheet_bytes = sheets.cells(passes), sheets.channels // passes, sheets.sheet_bytes
+    overhangs = span % abreast != 0
+    mover = make_mover(
+        cell, sheets.paired, cells, abreast, ragged or overhangs, sheets.split * sheet_bytes // 2
     )
-    span, sheet_bytes = sheets.channels // passes, sheets.sheet_bytes
-    shape, find, fetch, put = make_mover(cell, sheets.paired, sheets.split * sheet_bytes // 2)
-    ragged = span % abreast != 0
+    shape, find, fetch, put, copy = mover
 
     @device
-    def fetch_pass(held: Value, args: Value, planes: Value, place: Value, thread: Value) -> Value:
-        """`place` is the chunk's first pixel, the group, the tile's first channel in it, and the pass."""
-        first_pixel, group, first_channel, index = place
+    def find_source(args: Value, place: Value, thread: Value) -> Value:
+        planes, first_pixel, group, first_channel, index = place
         panel, row, col = locate_pixel(args.pixels, first_pixel + thread % across * cell)
         sample, first_col = locate_panel(args.pixels, panel)
         col += first_col
-        channel = first_channel + index * span + thread // across
-        exists = (col < args.out_width) & within(index, passes)
-        channels = select(exists, min(planes.channels, first_channel + (index + 1) * span) - channel, 0)
+        first_channel += index * span
+        channel = first_channel + thread // across
+        channels = select(col < args.out_width, min(planes.channels, first_channel + span) - channel, 0)
         offset = row * planes.row_step + col * planes.col_step
-        source = find(planes, sample, group * planes.channels + channel, offset, channels)
-        for i in unrolled(cells):
-            fetch(held[i], source, i * abreast)
-        return source
+        return find(planes, sample, group * planes.channels + channel, offset, channels)
 
     @device
-    def put_pass(start: Value, held: Value, source: Value, index: Value, thread: Value) -> None:
-        word, channel = thread % across * cell, thread // across
-        start += word // SHEET_WORDS * sheet_bytes + index * span * SHEET_ROW_BYTES
-        target = swizzled(start, channel, word % SHEET_WORDS)
-        if index < passes:
-            for i in unrolled(cells):
-                if not ragged or channel + i * abreast < span:
-                    put(moved(target, i * abreast, 0), held[i], source, i * abreast)
+    def begin_pass(held: Value, args: Value, place: Value, thread: Value) -> None:
+        if by_hand:
+            fetch(held, find_source(args, place, thread))
 
-    return (cells, *shape), fetch_pass, put_pass
+    @device
+    def end_pass(start: Value, held: Value, args: Value, place: Value, thread: Value) -> None:
+        word, channel, source = thread % across * cell, thread // across, find_source(args, place, thread)
+        start += word // SHEET_WORDS * sheet_bytes + place[-1] * span * SHEET_ROW_BYTES
+        first = swizzled(start, channel, word % SHEET_WORDS)
+        for i in unrolled(cells):
+            if not overhangs or channel + i * abreast < span:
+                if by_hand:
+                    put(moved(first, i * abreast, 0), held[i], 0)
+                else:
+                    copy(moved(first, i * abreast, 0), source, i)
+
+    return shape, begin_pass, end_pass
