@@ -131,9 +131,10 @@ def test_gradient_penalty_and_per_sample_gradients_of_a_model():
     assert_close(results(G.convert(copy.deepcopy(theirs))), results(theirs), rtol=1e-10, atol=1e-12)
 
 
-def test_the_benchmark_stores_what_it_prints(tmp_path, capsys):
+def test_the_benchmark_stores_what_it_prints(tmp_path, capsys, restore_threads):
     out = tmp_path / "models.jsonl"
-    assert models.main(["--only", "unet", "tiny_conv", "--batch", "1", "--quick", "--out", str(out)]) == 0
+    options = "--only unet tiny_conv --batch 1 --threads 1 --quick --out"
+    assert models.main([*options.split(), str(out)]) == 0
     machine, *timed = records.load(out)
     assert machine["kind"] == "machine"
     assert [(each["model"], each["mode"]) for each in timed] == [

@@ -22,7 +22,9 @@ ACCEPTED = {
 
 @pytest.fixture(scope="module")
 def op_db():
-    from torch.testing._internal.common_methods_invocations import op_db  # takes seconds
+    # The import takes seconds, and would forbid all later tests to set PyTorch's backend flags.
+    with torch.backends.__allow_nonbracketed_mutation():
+        from torch.testing._internal.common_methods_invocations import op_db
 
     return {info.name.removeprefix("nn.functional."): info for info in op_db}
 

@@ -46,12 +46,9 @@ def train_one_rank(rank, folder):
 
 
 @pytest.fixture
-def two_threads(restore_threads):
-    threads = torch.get_num_threads()
+def two_threads(seeded_on_one_thread, restore_threads):
     torch.set_num_threads(2)
     gpuconv.set_num_threads(2)
-    yield
-    torch.set_num_threads(threads)
 
 
 @on_linux
