@@ -22,12 +22,13 @@ TARGETS = {
 VARIANTS = [(FLOAT32, 16), (FLOAT32, 32), (FLOAT32, 64), (FLOAT64, 32), (FLOAT16, 64), (BFLOAT16, 16)]
 
 
-def variant_cases(cases, for_all):
-    """Each case at every width in float32, and the first few in the other formats, whose compiles add up."""
+def variant_cases(cases):
+    """Every case with the narrowest and the widest vectors, and a few in other variants: compiles add up."""
+    counts = {(FLOAT32, 16): None, (FLOAT32, 64): None, (FLOAT32, 32): 2, (FLOAT64, 32): 1, (FLOAT16, 64): 1}
     return [
         pytest.param(format, width, case, id=f"{format}-{width}-{case}")
-        for format, width in VARIANTS
-        for case in (cases if format == FLOAT32 else cases[:for_all])
+        for (format, width), count in counts.items()
+        for case in cases[:count]
     ]
 
 

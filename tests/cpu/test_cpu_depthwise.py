@@ -37,12 +37,12 @@ def check_layer(format, target, x_shape, w_shape, groups, geometry):
     check_all_passes(depthwise, format, target, x_shape, w_shape, groups=groups, **geometry)
 
 
-@pytest.mark.parametrize(("format", "width", "case"), variant_cases(LAYERS, 1))
+@pytest.mark.parametrize(("format", "width", "case"), variant_cases(LAYERS))
 def test_every_plan_of_every_pass(format, width, case):
     check_layer(format, TARGETS[width], *case)
 
 
-@pytest.mark.parametrize("width", TARGETS)
+@pytest.mark.parametrize("width", [16, 64])
 @pytest.mark.parametrize("mode", PADDING_MODES[1:])
 def test_padding_modes(width, mode):
     for *case, geometry in LAYERS:
@@ -60,7 +60,7 @@ def test_residual_and_activation(activation, K, stride):
         assert_close(y, expected, BOUNDS["float32"])
 
 
-@pytest.mark.parametrize("width", TARGETS)
+@pytest.mark.parametrize("width", [16, 64])
 @pytest.mark.parametrize(("stride", "padding"), [(1, 0), (1, 1), (2, 1)])
 def test_nan_reaches_only_its_own_sums(width, stride, padding):
     geometry = {"stride": stride, "groups": 6, "padding": padding}

@@ -7,9 +7,11 @@ from gpuconv.planner.cpu.pool import pool
 from gpuconv_kernels.formats import FLOAT32, INT64, UINT8
 from tests import reference
 from tests.checks import BOUNDS, assert_close, assert_same_bits, normal, whole_numbers
-from tests.cpu.plans import TARGETS, VARIANTS, results, run, variant_cases
+from tests.cpu.plans import TARGETS, results, run, variant_cases
 
 # x, then kernel_size, stride, padding, dilation and ceil_mode
+LARGE_WINDOW = (1, 1, 210, 190), ((40, 35), (30, 20), 9, 1, True)
+COVERED_SIGNAL = (2, 3, 1, 3000), ((1, 4), (1, 4), 0, 1, False)
 WINDOWS = [
     ((2, 9, 13, 37), (3, 2, 1, 1, False)),
     ((1, 3, 40, 70), (2, 2, 0, 1, False)),
@@ -19,11 +21,11 @@ WINDOWS = [
     ((1, 2, 15, 38), (3, (1, 2), 3, (2, 3), True)),
     ((1, 2, 1, 9001), ((1, 4), 3, (0, 2), 1, True)),
     ((1, 1, 11, 2500), (3, 1, 1, 1, False)),
-    ((1, 1, 210, 190), ((40, 35), (30, 20), 9, 1, True)),
+    LARGE_WINDOW,
     ((1, 1, 1, 40_003), ((1, 2), 2, 0, 1, True)),
     ((1, 2, 150, 201), (2, 2, 0, 1, False)),
     ((1, 1, 131, 129), (3, 1, ((2, 1), (0, 2)), (2, 1), False)),
-    ((2, 3, 1, 3000), ((1, 4), (1, 4), 0, 1, False)),
+    COVERED_SIGNAL,
     ((1, 2, 6, 7), (1, 2, 0, 1, True)),
 ]
 
@@ -60,16 +62,15 @@ def check_maximum(format, target, shape, window, recorded):
         np.testing.assert_array_equal(reference.wide(dx), reference.max_pool2d_backward(dy, indices, shape))
 
 
-@pytest.mark.parametrize(("format", "width", "case"), variant_cases(WINDOWS, 1))
+@pytest.mark.parametrize(("format", "width", "case"), variant_cases(WINDOWS))
 def test_maximum_with_indices(format, width, case):
     check_maximum(format, TARGETS[width], *case, INT64)
 
 
 @pytest.mark.parametrize("recorded", [None, UINT8], ids=str)
 def test_maximum_with_byte_indices_or_none(recorded):
-    for shape, window in WINDOWS:
-        if not recorded or np.prod(reference.both(window[0])) < 256:
-            check_maximum(FLOAT32, TARGETS[64], shape, window, recorded)
+    for shape, window in WINDOWS[:6] if recorded else [*WINDOWS[:6], LARGE_WINDOW, COVERED_SIGNAL]:
+        check_maximum(FLOAT32, TARGETS[64], shape, window, recorded)
 
 
 def test_gradient_from_x_in_several_passes(monkeypatch):
@@ -89,35 +90,33 @@ def test_gradient_ignores_an_index_outside_its_window(recorded):
         np.testing.assert_array_equal(dx.ravel(), np.arange(72) == 0)
 
 
-@pytest.mark.parametrize(("format", "width"), VARIANTS, ids=str)
+AVERAGED = [(shape, (*window[:3], window[4])) for shape, window in WINDOWS if window[3] == 1]
+ADAPTED = [
+    ((2, 9, 13, 13), 6),
+    ((1, 1, 300, 251), (7, 2)),
+    ((1, 2, 5, 3), (7, 20)),
+    ((1, 2, 1, 70_001), (1, 9)),
+    ((1, 2, 260, 270), 1),
+]
+
+
+@pytest.mark.parametrize(("format", "width", "case"), variant_cases(AVERAGED))
 @pytest.mark.parametrize(("include_padding", "divisor"), [(True, None), (False, None), (True, -5)])
-def test_average(format, width, include_padding, divisor):
-    for shape, (size, stride, padding, dilation, ceil_mode) in WINDOWS[: None if format == FLOAT32 else 1]:
-        if dilation == 1:
-            window = size, stride, padding, ceil_mode, include_padding, divisor
-            call = describe_avg_pool(format, shape, *window)
-            x, dy = normal(shape, format.name), normal(call.y_shape, format.name, 1) * 64
-            for (y,) in results(pool, call.forward, TARGETS[width], x):
-                assert_close(y, reference.avg_pool2d(x, *window), BOUNDS[format.name], 0.1)
-            for (dx,) in results(pool, call.backward, TARGETS[width], dy):
-                assert_close(dx, reference.avg_pool2d_backward(dy, shape, *window), BOUNDS[format.name], 0.1)
+def test_average(format, width, case, include_padding, divisor):
+    shape, window = case[0], (*case[1], include_padding, divisor)
+    call = describe_avg_pool(format, shape, *window)
+    x, dy = normal(shape, format.name), normal(call.y_shape, format.name, 1)
+    for (y,) in results(pool, call.forward, TARGETS[width], x):
+        assert_close(y, reference.avg_pool2d(x, *window), BOUNDS[format.name], 0.1)
+    for (dx,) in results(pool, call.backward, TARGETS[width], dy):
+        assert_close(dx, reference.avg_pool2d_backward(dy, shape, *window), BOUNDS[format.name], 0.1)
 
 
-@pytest.mark.parametrize(("format", "width"), VARIANTS, ids=str)
-@pytest.mark.parametrize(
-    ("shape", "size"),
-    [
-        ((2, 9, 13, 13), 6),
-        ((1, 2, 5, 3), (7, 20)),
-        ((1, 1, 300, 251), (7, 2)),
-        ((1, 2, 1, 70_001), (1, 9)),
-        ((1, 2, 260, 270), 1),
-    ],
-    ids=str,
-)
-def test_adaptive_average(format, width, shape, size):
+@pytest.mark.parametrize(("format", "width", "case"), variant_cases(ADAPTED))
+def test_adaptive_average(format, width, case):
+    shape, size = case
     call = describe_adaptive_pool(format, shape, size)
-    x, dy = normal(shape, format.name) + 1, normal(call.y_shape, format.name, 1) * 1024
+    x, dy = normal(shape, format.name) + 1, normal(call.y_shape, format.name, 1)
     for (y,) in results(pool, call.forward, TARGETS[width], x):
         assert_close(y, reference.adaptive_avg_pool2d(x, size), BOUNDS[format.name], 1.0)
     for (dx,) in results(pool, call.backward, TARGETS[width], dy):

@@ -50,7 +50,7 @@ def _add_taps(number: int, total: Vector, taps: int, arguments: tuple) -> Vector
 
 
 @inline
-def _add_sweep(taps: int, totals: tuple, arguments: tuple) -> tuple:
+def sweep_tile(taps: int, totals: tuple, arguments: tuple) -> tuple:
     """Once unrolled, the vectors' equal loads merge: a sweep loads each input and each weight once."""
     return each(totals, _add_taps, taps, arguments)
 
@@ -59,11 +59,11 @@ def _add_sweep(taps: int, totals: tuple, arguments: tuple) -> tuple:
 def _load_constants(
     cells: Pointer, data: Pointer, constants: Constants, tiling: Tiling, block: Block
 ) -> None:
-    own = data + block.group * constants.count
+    own = data + block.group * constants.size
     if tiling.source.across:
-        load_across(cells, own, words(constants.places), constants.count, constants.count, block.groups)
+        load_across(cells, own, words(constants.places), constants.size, constants.size, block.groups)
     else:
-        for index in range(constants.count):
+        for index in range(constants.size):
             store(cells, index * lanes_of(cells), load_splat(own, index))
 
 
@@ -77,7 +77,7 @@ def make_depthwise(config: Depthwise) -> Callable:
     lanes, tile_size = config.lanes, config.tile
     data, cells = pointer_to(config.format, lanes), pointer_to(config.format.accumulator, lanes)
     vector = vector_of(config.format, lanes)
-    add_sweep = with_constant_taps(config.longest_sweep, _add_sweep)
+    add_sweep = with_constant_taps(config.longest_sweep, sweep_tile)
 
     @out_of_line
     def correlate(args: DepthwiseArgs, scratch: int, block: Block, following: Block) -> None:

@@ -63,11 +63,11 @@ def _real_lanes(tiling: Tiling, part: Part, tile: Tile, number: int, like: Point
 
 @inline
 def _write_sums(row: Pointer, totals: Pointer, constants: Constants, tiling: Tiling, block: Block) -> None:
-    own = row + block.group * constants.count
+    own = row + block.group * constants.size
     if tiling.source.across:
-        store_across(totals, own, words(constants.places), constants.count, constants.count, block.groups)
+        store_across(totals, own, words(constants.places), constants.size, constants.size, block.groups)
     else:
-        for index in range(constants.count):
+        for index in range(constants.size):
             own[index] = sum_lanes(load(totals, index * lanes_of(totals)))
 
 

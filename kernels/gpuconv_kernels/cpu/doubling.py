@@ -19,7 +19,7 @@ class Visit(NamedTuple):
 
     r: int
     s: int
-    index: int  # of the first output
+    output: int  # the offset of the first
     cell: int  # the offset in its plane of the first cell of dx
 
 
@@ -33,11 +33,11 @@ def _make_gather(config: DirectKernel, load_filter: Helper, add_tap: Helper) -> 
     def add_column(back: int, mask: Vector, sums: tuple, args: DirectArgs, weights: Any, row: Visit) -> tuple:
         s = S - 1 - back
         is_odd = (s - left) & 1
-        visit = Visit(row.r, s, row.index - ((s - left) >> 1), row.cell + is_odd)
+        visit = Visit(row.r, s, row.output - ((s - left) >> 1), row.cell + is_odd)
         total = add_tap(
             args,
             sums[1] if is_odd else sums[0],
-            load_masked(data(args.source), visit.index, mask),
+            load_masked(data(args.source), visit.output, mask),
             weights,
             visit,
             mask,
@@ -92,11 +92,11 @@ def make_maximum(config: DirectKernel) -> Callable:
         args: DirectArgs, total: Vector, dy: Vector, weights: int, visit: Visit, mask: Vector
     ) -> Vector:
         if visit.s == 0:
-            fetch_vectors(indices(args.indices), visit.index + AHEAD // 4, 1)
-            fetch_vectors(indices(args.indices), visit.index + AHEAD // 4 + half, offsets)
+            fetch_vectors(indices(args.indices), visit.output + AHEAD // 4, 1)
+            fetch_vectors(indices(args.indices), visit.output + AHEAD // 4 + half, offsets)
         own = numbered_lanes(dy) * 2 + visit.cell if offsets else integers(visit.r * S + visit.s)
         return select(
-            narrowed(load_masked(indices(args.indices), visit.index, mask)) == own, total + dy, total
+            narrowed(load_masked(indices(args.indices), visit.output, mask)) == own, total + dy, total
         )
 
     return _make_gather(config, make_no_filter(config, 0.0), add_if_chosen)

@@ -66,8 +66,8 @@ def make_slope(config: Slope) -> Callable:
     data, vector = pointer_to(config.format, lanes), vector_of(config.format, lanes)
 
     def body(args: SlopeArgs, item: int, scratch: int) -> None:
-        end = min((item + 1) * args.item_count, args.count)
-        for index in range(item * args.item_count, end, lanes):
+        end = min((item + 1) * args.item_size, args.size)
+        for index in range(item * args.item_size, end, lanes):
             dy, y = (
                 load_first(data(args.dy), index, end - index),
                 load_first(data(args.y), index, end - index),

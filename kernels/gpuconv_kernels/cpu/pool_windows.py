@@ -39,7 +39,7 @@ class Span(NamedTuple):
     """The taps of a window that are inside the plane, along one axis."""
 
     first: int  # the input under the first of them
-    count: int
+    taps: int
     divisor: int  # this axis's factor
 
 
@@ -85,9 +85,9 @@ def make_average(config: PoolKernel) -> Callable:
     def sum_in_planes(x: Pointer, step: int, planes: int, width: int, down: Span, along: Span) -> Vector:
         """The sum of one window in each of several planes."""
         totals = repeat(lanes, vector(0))
-        for row in range(down.count):
-            for index in range(0, along.count, lanes):
-                mask = first_lanes(along.count - index, x)
+        for row in range(down.taps):
+            for index in range(0, along.taps, lanes):
+                mask = first_lanes(along.taps - index, x)
                 totals = each(totals, _add_from_plane, x + row * width + index, step, planes, mask)
         return sum_each(totals)
 
@@ -104,10 +104,10 @@ def make_average(config: PoolKernel) -> Callable:
                     data(args.result) + p * cols.out + q,
                 )
                 divisor = windows.divisor if windows.divisor else down.divisor * along.divisor
-                if down.count * (along.count + lanes - 1) > SHORT_WINDOW * lanes:
+                if down.taps * (along.taps + lanes - 1) > SHORT_WINDOW * lanes:
                     for plane in range(first, end):
                         y[plane * outputs] = (
-                            sum_rectangle(x + plane * inputs, down.count, cols.size, along.count) / divisor
+                            sum_rectangle(x + plane * inputs, down.taps, cols.size, along.taps) / divisor
                         )
                     continue
                 for plane in range(first, end, lanes):
@@ -157,10 +157,10 @@ def make_average_gradient(config: PoolKernel) -> Callable:
                 along = _span(cols, q, windows)
                 divisor = windows.divisor if windows.divisor else down.divisor * along.divisor
                 start = max(along.first, area.left)
-                count = min(along.first + along.count, area.right) - start
+                count = min(along.first + along.taps, area.right) - start
                 for plane in range(first, end):
                     share = vector(data(args.source)[(plane * rows.out + p) * cols.out + q] / divisor)
-                    for row in range(max(down.first, area.top), min(down.first + down.count, area.bottom)):
+                    for row in range(max(down.first, area.top), min(down.first + down.taps, area.bottom)):
                         own = sums + (plane - first) * size + (row - area.top) * width + start - area.left
                         for index in range(0, count, lanes):
                             total = load(own, index)
@@ -180,12 +180,12 @@ def make_maximum(config: PoolKernel) -> Callable:
         """The offset of a window's choice in its plane. Each lane makes its own, and then they compete."""
         start, steps = down.first * cols.size + along.first, numbered_lanes(x) * cols.dilation
         best, choices = vector(-math.inf), integers(start)
-        for row in range(down.count):
-            for tap in range(0, along.count, lanes):
+        for row in range(down.taps):
+            for tap in range(0, along.taps, lanes):
                 offset = start + row * rows.dilation * cols.size + tap * cols.dilation
-                inside = first_lanes(along.count - tap, x)
+                inside = first_lanes(along.taps - tap, x)
                 values = (
-                    load_first(x, offset, along.count - tap)
+                    load_first(x, offset, along.taps - tap)
                     if cols.dilation == 1
                     else gather(x + offset, steps, inside)
                 )

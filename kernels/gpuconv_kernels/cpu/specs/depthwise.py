@@ -13,7 +13,7 @@ class Constants(NamedTuple):
 
     data: Buffer
     address: int  # of the vectors, in bytes from the start of scratch memory
-    count: int
+    size: int
     places: Table  # 0, lanes, 2 * lanes...
 
 

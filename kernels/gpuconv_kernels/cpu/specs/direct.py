@@ -4,7 +4,7 @@ They are compiled for one window, and pad by masking their loads.
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from gpuconv_kernels.cpu.specs.rectangles import Cover
 from gpuconv_kernels.formats import Format
@@ -56,7 +56,7 @@ class DirectKernel(CpuKernel):
     has_epilogue: bool = False  # a residual or an activation
     indices: Format | None = None
 
-    Args = DirectArgs
+    Args: ClassVar[type] = DirectArgs
 
 
 class FlatDepthwise(DirectKernel):

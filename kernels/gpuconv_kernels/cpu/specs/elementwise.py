@@ -52,8 +52,8 @@ class SlopeArgs(NamedTuple):
     y: Buffer
     dx: Buffer
     activation: int
-    count: int
-    item_count: int
+    size: int
+    item_size: int
 
 
 class Slope(_Streaming):
