@@ -41,9 +41,9 @@ class Shape(NamedTuple):
 
     @property
     def run_units(self) -> int:
-        """Where it costs little, a warp fills bands of one row only, which then share no bank."""
+        """Where it costs little, a warp fills the bands of one row only, which then share no bank."""
         warps = round_up(self.run_cells, 32)
-        return warps if self.cell_bands > 1 and 7 * warps <= 8 * self.run_cells else self.run_cells
+        return warps if self.cols.period > 1 and 7 * warps <= 8 * self.run_cells else self.run_cells
 
     @property
     def cleared(self) -> bool:
@@ -132,7 +132,8 @@ def bank_aligned(halo: Halo) -> Halo:
 def _best_pitches(shape: Shape) -> Pitches:
     """Tries pitches under which a filter's rows, channel after channel, lie equally many banks apart."""
     rows, cols, cell = shape.rows, shape.cols, shape.cell
-    gaps = shape.length, cols.reach + 4, -cols.reach - 4, *(sign * BANKS // cols.period for sign in (1, -1))
+    share = BANKS // cols.period
+    gaps = shape.length, cols.reach + 4, -cols.reach - 4, share, share + 1, -share
     col_bands = sorted({congruent(shape.length, round_up(gap, cell), BANKS) for gap in gaps})
     apart, col_band = map(np.ravel, np.meshgrid(np.arange(0, BANKS, cell), col_bands))
     per_tap = apart * (rows.shift if rows.period == 1 and rows.reach else 1)

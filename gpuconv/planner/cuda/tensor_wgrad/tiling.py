@@ -16,8 +16,7 @@ from gpuconv_kernels.cuda.specs.tensor_wgrad import SHEET_ALIGNMENT, SHEET_STEPS
 from gpuconv_kernels.window import ZEROS
 
 CHUNK_STEPS = (4 * SHEET_STEPS, 2 * SHEET_STEPS, SHEET_STEPS)
-MOST_UNROLLED = 800  # mma.sync instructions or gathers: more would compile slowly
-SPLIT_MMA_REGISTERS = 24  # for the products that are on their way to the sums
+MOST_UNROLLED = 400  # mma.sync instructions or gathers: more would compile slowly
 USEFUL_BYTES = 160 << 10  # of stages, for a multiprocessor
 L1_BYTES = 32 << 10  # that further stages leave to L1, if loads in flight wait there
 
@@ -137,9 +136,7 @@ def _configure(layer: Layer, engine: Engine, target: CudaTarget, tile: Tile) -> 
     ragged = layer.channels % tile.channels != 0 or (not layer.has_halo and layer.terms % tile.pixels != 0)
     for steps in CHUNK_STEPS:
         shortest = steps == SHEET_STEPS
-        if shortest or (
-            steps * _step_bytes(layer, tile) <= most_bytes and steps * products <= MOST_UNROLLED // 2
-        ):
+        if shortest or (steps * _step_bytes(layer, tile) <= most_bytes and steps * products <= MOST_UNROLLED):
             kernel = TensorGradient(
                 format=layer.problem.format,
                 split=layer.split,
@@ -157,7 +154,8 @@ def _configure(layer: Layer, engine: Engine, target: CudaTarget, tile: Tile) -> 
                 folds=layer.has_halo and layer.problem.padding_mode != ZEROS,
             )
             held = kernel.sums + kernel.fragment_registers + kernel.spare_registers
-            held += SPLIT_MMA_REGISTERS * (layer.split and engine == "mma")
+            if layer.split and engine == "mma":  # the assembler starts all of a step's products at once
+                held += kernel.sums + tile.channels // 4
             if held <= kernel.registers.consumer <= 256 and (
                 kernel.passes == 1 or (shortest and kernel.passes)
             ):
