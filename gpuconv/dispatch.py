@@ -43,22 +43,27 @@ def rehearsing() -> Iterator[list[Step]]:
 
 
 def result(
-    place: Place, shape: Shape, format: Format, out: Array | None, inputs: Sequence[Array | None]
+    place: Place,
+    shape: Shape,
+    format: Format,
+    out: Array | None,
+    inputs: Sequence[Array | None],
+    name: str = "out",
 ) -> Array:
     """A fresh array for a result, or the user's `out` once it is known to be fit."""
     if out is None:
         return place.empty(shape, format)
-    expect_shape("out", out.shape, shape)
+    expect_shape(name, out.shape, shape)
     repeats = any(
         size > 1 and not stride for size, stride in zip(shape, place.byte_strides(out), strict=True)
     )
     if not place.is_writable(out) or (repeats and 0 not in shape):
         raise ValueError(
-            "out is read-only or broadcast; it must be a writable array with elements of its own"
+            f"{name} is read-only or broadcast; it must be a writable array with elements of its own"
         )
     if any(array is not None and place.overlap(out, array) for array in inputs):
         raise ValueError(
-            "out overlaps an input, which would be overwritten while it is read; pass another array"
+            f"{name} overlaps an input, which would be overwritten while it is read; pass another array"
         )
     place.written(out)
     return out

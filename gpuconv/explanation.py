@@ -7,7 +7,7 @@ from typing import Any
 from gpuconv.dispatch import Step, rehearsing
 from gpuconv.planner.choose import Rejection, consider
 from gpuconv.planner.plan import Plan
-from gpuconv.problem import Conv, Pool, Problem
+from gpuconv.problem import Conv, Filter, Pool, Problem
 from gpuconv.selection.safety import known_fault
 from gpuconv.selection.tuning import stored_winner
 
@@ -74,6 +74,10 @@ def _title(problem: Problem) -> str:
         kind = f"convolution, {problem.direction}, {'fast' if problem.fast else 'full'} precision"
     elif isinstance(problem, Pool):
         kind = f"{problem.kind} pooling, {'backward' if problem.backward else 'forward'}"
+    elif isinstance(problem, Filter):
+        image = f"{problem.rows.size} x {problem.cols.size} x {problem.channels}"
+        formats = f"{problem.source} -> {problem.result}"
+        return f"{problem.rows.taps} x {problem.cols.taps} filter over {image}, {formats}"
     else:
         kind = type(problem).__name__
     sides = (

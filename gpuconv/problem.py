@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from gpuconv_kernels.activations import IDENTITY
 from gpuconv_kernels.formats import INT64, UINT8, Format
+from gpuconv_kernels.images import Side, Steps
 from gpuconv_kernels.window import ZEROS, Axis
 
 # Kernels index within a plane, a filter bank and a batch with 32 bits; whole arrays may be larger.
@@ -185,7 +186,44 @@ class ActivationGradient(NamedTuple):
         return _operands(self.format, dx=self.shape)
 
 
-Problem = Conv | Pool | FoldPadding | BiasGradient | ActivationGradient
+class Filter(NamedTuple):
+    """A filter over the rows and columns of an image, in the terms of gpuconv_kernels.images.
+
+    x and y alone among operands are strided, and aligned only to their elements: each is the memory from
+    its lowest address to its highest. The filter is dense if `terms` is 0. Otherwise it is a sum of
+    products of a column and a row, and the weights of one term follow those of another.
+    """
+
+    source: Format
+    result: Format
+    sums: Format  # and the weights
+    outer: int
+    inner: int
+    rows: Side
+    cols: Side
+    channels: int
+    x_steps: Steps
+    y_steps: Steps
+    terms: int
+    cval: float  # what ZEROS pads with
+    zeros: frozenset[int] | None  # unless None, weights of zero ignore even NaN; these are known to be zero
+
+    @property
+    def inputs(self) -> Operands:
+        R, S = self.rows.taps, self.cols.taps
+        weights = _operands(self.sums, weights=(self.terms * (R + S) or R * S,))
+        return _operands(self.source, x=self._span(self.x_steps)) + weights
+
+    @property
+    def outputs(self) -> Operands:
+        return _operands(self.result, y=self._span(self.y_steps))
+
+    def _span(self, steps: Steps) -> tuple[int]:
+        sizes = self.outer, self.inner, self.rows.size, self.cols.size
+        return (self.channels + sum(abs(step) * (n - 1) for step, n in zip(steps[1:], sizes, strict=True)),)
+
+
+Problem = Conv | Pool | Filter | FoldPadding | BiasGradient | ActivationGradient
 
 
 def _operands(format: Format, **shapes: tuple[int, ...] | None) -> Operands:

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench import records, summary
+from bench import filters, records, summary
 from bench.cases import GPU_TYPES, add_case_options, chosen_cases, positive
 from bench.gpu_report.exact import GPU
 from bench.gpu_report.steps import NAMES, SMOKE, TIMED_CASES, Step, make_steps
@@ -62,6 +62,8 @@ def main(arguments: list[str] | None = None) -> int:
     passed = [_run(supervisor, step) for step in steps]
     stored = records.load(supervisor.results)
     print("\n" + summary.markdown(stored))
+    if timed_filters := [record for record in stored if record["kind"] == "filter"]:
+        print("\n" + filters.markdown(timed_filters))
     if timed_models := [record for record in stored if record["kind"] == "model"]:
         from bench import models
 

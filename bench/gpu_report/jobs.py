@@ -127,3 +127,10 @@ def model(device: str, name_mode_and_type: tuple[str, str, str]) -> Record:
     from gpuconv.benchmarking.cpu_timing import THOROUGH
 
     return measure(*name_mode_and_type, GPU, THOROUGH)
+
+
+def image_filter(device: str, case: tuple[str, int, str, str]) -> Record:
+    from bench.filters import measure
+    from gpuconv.benchmarking.cpu_timing import THOROUGH
+
+    return measure(case, GPU, THOROUGH) if device == GPU else UNTIMED

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from bench import ROOT
+from bench import ROOT, filters
 from bench.cases import Case
 from bench.gpu_report import jobs
 from bench.gpu_report.exact import FORMS, GPU, exact_test
@@ -23,6 +23,7 @@ NAMES = (
     "benchmark",
     "start",
     "channels-last",
+    "filters",
     "models",
     "compile",
 )
@@ -78,6 +79,7 @@ def make_steps(device: str, cases: Sequence[Case], cores: int) -> list[Step]:
         Step("benchmark", jobs.timing, _timed(cases, ()), patience=60),
         Step("start", jobs.overheads, _named(("first",)), patience=90),
         Step("channels-last", jobs.timing, _timed(cases, ("channels-last",)), patience=60),
+        Step("filters", jobs.image_filter, _filter_cases(device), patience=60, seconds=40),
         Step("models", jobs.model, _joined(MODEL_RUNS), patience=180),
         Step("compile", jobs.timing, _timed(sample, ("compile",)), patience=120),
     ]
@@ -97,6 +99,11 @@ def _joined(items: Sequence[tuple[str, ...]]) -> dict[str, Any]:
 
 def _timed(cases: Sequence[Case], peers: tuple[str, ...]) -> dict[str, Any]:
     return {f"{' '.join(str(case).split())} n={case.n}": (case, peers) for case in cases}
+
+
+def _filter_cases(device: str) -> dict[str, Any]:
+    cases = filters.cases() if device == GPU else filters.cases()[:1]
+    return {" ".join(map(str, case)): case for case in cases}
 
 
 def _gpu_test_files() -> list[str]:

@@ -77,6 +77,9 @@ class NumpyPlace(Place):
             return False
         return not emulator.get() or array.ctypes.data % GPU_ALIGNMENT == 0
 
+    def is_plain(self, array: Array) -> bool:
+        return array.flags.aligned and array.dtype.isnative
+
     def is_writable(self, array: Array) -> bool:
         return array.flags.writeable
 

@@ -43,6 +43,13 @@ class Place(ABC):
     def byte_strides(self, array: Array) -> Shape:
         return array.strides
 
+    def is_plain(self, array: Array) -> bool:
+        """Whether a kernel that follows strides can use the array as it lies."""
+        return True
+
+    def permuted(self, array: Array, axes: Shape) -> Array:
+        return array.transpose(axes)
+
     def is_writable(self, array: Array) -> bool:
         return True
 

@@ -60,6 +60,12 @@ class TorchPlace(Place):
         # A tensor with the negative bit stores its values with the wrong sign.
         return array.is_contiguous() and array.data_ptr() % alignment == 0 and not array.is_neg()
 
+    def is_plain(self, array: Array) -> bool:
+        return not array.is_neg()
+
+    def permuted(self, array: Array, axes: Shape) -> Array:
+        return array.permute(axes)
+
     def byte_strides(self, array: Array) -> Shape:
         return tuple(stride * array.dtype.itemsize for stride in array.stride())
 

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from gpuconv.planner.plan import Plan, Unsuitable
 from gpuconv.planner.targets import CpuTarget, Target
-from gpuconv.problem import ActivationGradient, BiasGradient, Conv, FoldPadding, Pool, Problem
+from gpuconv.problem import ActivationGradient, BiasGradient, Conv, Filter, FoldPadding, Pool, Problem
 
 # In order of preference. Named, not imported, so that a call loads only the schedules it reaches.
 CPU_SCHEDULES: dict[type, tuple[str, ...]] = {
     Conv: ("depthwise:depthwise", "winograd.schedule:winograd", "dense:dense"),
     Pool: ("pool:pool",),
+    Filter: ("filter:image_filter",),
     FoldPadding: ("elementwise:fold_padding",),
     BiasGradient: ("elementwise:bias_gradient",),
     ActivationGradient: ("elementwise:activation_gradient",),

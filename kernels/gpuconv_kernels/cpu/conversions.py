@@ -9,7 +9,7 @@ from typing import Any
 from llvmlite import ir
 
 from gpuconv_kernels.cpu.vector import emit_conversion
-from gpuconv_kernels.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, UINT8, Format
+from gpuconv_kernels.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, UINT8, UINT16, Format
 
 _MAGNITUDE, _INFINITY = 0x7FFF_FFFF, 0x7F80_0000
 _HALF_SIGN, _HALF_INFINITY, _HALF_NAN, _HALF_SMALLEST_NORMAL = 0x8000, 0x7C00, 0x7E00, 0x0400
@@ -38,10 +38,10 @@ def widen(context: Any, builder: Any, stored: Any, format: Format) -> Any:
     floats, words = _like(stored, ir.FloatType()), _like(stored, ir.IntType(32))
     if format == FLOAT16 and _has_half_instructions(context):
         return builder.fpext(builder.bitcast(stored, _like(stored, ir.HalfType())), floats)
-    if format not in (FLOAT16, BFLOAT16, UINT8):
+    if format not in (FLOAT16, BFLOAT16, UINT8, UINT16):
         return stored
     bits = builder.zext(stored, words)
-    if format == UINT8:
+    if format in (UINT8, UINT16):
         return bits
     bits = _widen_half(builder, bits) if format == FLOAT16 else builder.shl(bits, _all(bits, 16))
     return builder.bitcast(bits, floats)

@@ -22,9 +22,7 @@ from gpuconv_kernels.cuda.toolchain import (
     typeof_impl,
     types,
 )
-from gpuconv_kernels.formats import FLOAT64, FLOATS, INT32, INT64, UINT8, Format
-
-UINT32, UINT16 = Format("uint32", 4), Format("uint16", 2)
+from gpuconv_kernels.formats import FLOAT64, FLOATS, INT32, INT64, UINT8, UINT16, UINT32, Format
 
 
 def value_type(format: Format) -> Any:
