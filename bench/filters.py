@@ -62,26 +62,20 @@ def with_opencv(name: str, x: np.ndarray, output: str) -> Callable[[], np.ndarra
 
     cv2.setNumThreads(gpuconv.get_num_threads())
     depth, (function, options) = {"uint8": cv2.CV_8U, "float32": cv2.CV_32F}[output], FILTERS[name]
-    call: tuple[Any, ...]
+
+    def call(operation: Callable[..., np.ndarray], *settings: Any) -> Callable[[], np.ndarray]:
+        return functools.partial(operation, x, *settings, borderType=cv2.BORDER_REFLECT)
+
     if function == "gaussian_filter":
         sigma, taps = options["sigma"], 8 * options["sigma"] + 1
-        bell = cv2.getGaussianKernel(taps, sigma, cv2.CV_32F)
-        same_type = x.dtype == output
-        call = (
-            (cv2.GaussianBlur, x, (taps, taps), sigma)
-            if same_type
-            else (cv2.sepFilter2D, x, depth, bell, bell)
-        )
-    elif function == "uniform_filter":
-        call = cv2.boxFilter, x, depth, (options["size"],) * 2
-    else:
-        others = {
-            "sobel": (cv2.Sobel, 1, 0),
-            "laplace": (cv2.Laplacian,),
-            "correlate": (cv2.filter2D, WEIGHTS),
-        }
-        call = others[function][0], x, depth, *others[function][1:]
-    return functools.partial(*call, borderType=cv2.BORDER_REFLECT)
+        if x.dtype == output:
+            return call(cv2.GaussianBlur, (taps, taps), sigma)
+        return call(cv2.sepFilter2D, depth, *[cv2.getGaussianKernel(taps, sigma, cv2.CV_32F)] * 2)
+    if function == "uniform_filter":
+        return call(cv2.boxFilter, depth, (options["size"],) * 2)
+    if function == "sobel":
+        return call(cv2.Sobel, depth, 1, 0)
+    return call(cv2.Laplacian, depth) if function == "laplace" else call(cv2.filter2D, depth, WEIGHTS)
 
 
 def measure(case: Case, device: str, effort: Effort, peers: Sequence[str] = ("scipy", "opencv")) -> Record:
@@ -107,7 +101,7 @@ def measure(case: Case, device: str, effort: Effort, peers: Sequence[str] = ("sc
             with_ndimage, library, name, x, output, gpuconv.to_device(weights, device)
         )
     else:
-        known = {
+        known: dict[str, Callable[[], Any]] = {
             "scipy": functools.partial(with_ndimage, ndimage, name, x, output, weights),
             "opencv": with_opencv(name, x, output),
         }

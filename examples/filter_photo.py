@@ -34,7 +34,7 @@ def main() -> None:
         "Gaussian blur": filters.gaussian_filter(photo, 4, output=np.uint8, axes=PIXELS),
         "Sobel edges": edges,
         "curve detector": curve_detector(),
-        "its activation map": filters.correlate(edges, curve_detector()).clip(0, None) ** 2,
+        "its activation map": filters.correlate(edges, curve_detector()).clip(0, None),
     }
     figure, panels = plt.subplots(1, len(pictures), figsize=(18, 4), layout="constrained")
     for panel, (title, picture) in zip(panels, pictures.items(), strict=True):

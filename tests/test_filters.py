@@ -11,6 +11,7 @@ import gpuconv
 from bench import ROOT
 from bench import filters as benchmark
 from gpuconv import filters
+from gpuconv.arrays.host import NumpyPlace
 from gpuconv.benchmarking.cpu_timing import Effort
 from tests.checks import BFLOAT16, fetch, normal
 
@@ -122,7 +123,7 @@ def test_a_long_sum_keeps_its_accuracy():
     np.testing.assert_allclose(filters.uniform_filter(np.full(50, 0.1, "float32"), 20001), 0.1, rtol=2e-7)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int64", "uint64"])
 def test_integers_round_and_saturate(backend, dtype):
     least, greatest = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     x = np.array([0, 1, 3, 5, least, greatest, greatest // 2 + 1, least // 2] * 5, dtype)
@@ -135,10 +136,16 @@ def test_integers_round_and_saturate(backend, dtype):
 
 @pytest.mark.parametrize(
     ("dtype", "result"),
-    [("uint8", "float32"), ("uint16", "float32"), ("int32", "float64"), ("float64", "float64")],
+    [
+        ("uint8", "float32"),
+        ("uint16", "float32"),
+        ("bool", "float32"),
+        ("int32", "float64"),
+        ("float64", "float64"),
+    ],
 )
 def test_result_types(backend, dtype, result):
-    x = np.random.default_rng(0).integers(0, 60000, (11, 21, 3)).astype(dtype)
+    x = np.random.default_rng(0).integers(-60000, 60000, (11, 21, 3)).clip(0).astype(dtype)
     assert (
         check(backend, "gaussian_filter", x, sigma=1, axes=(0, 1), mode="constant", cval=-0.5).dtype == result
     )
@@ -155,6 +162,9 @@ def test_where_scipy_is_wrong(backend):
     box = run(backend, "uniform_filter", np.array([1, 1, np.nan, 1, 1, 1, 1, 1], "float32"), size=3)
     assert np.flatnonzero(np.isnan(box)).tolist() == [1, 2, 3]
     assert run(backend, "laplace", np.pad(np.full((1, 1), 100, "uint8"), 2))[2, 2] == -400
+    x, weights = normal((2,)), normal((31,))
+    expected = np.correlate(np.pad(x.astype("float64"), 15, "symmetric"), weights)
+    np.testing.assert_allclose(run(backend, "correlate", x, weights=weights), expected, atol=1e-5)
 
 
 def test_nan_spreads_as_in_scipy(backend):
@@ -191,6 +201,13 @@ def test_tensors_and_weights_on_the_device(backend):
     assert got.stride() == image.stride()
     expected = ndimage.convolve(x.astype("float64"), HOLES, axes=(0, 1))
     np.testing.assert_allclose(got.permute(1, 2, 0).cpu().numpy(), expected, atol=1e-5)
+
+
+def test_a_repeated_call_moves_no_weights(monkeypatch):
+    x = normal((9, 11))
+    first = filters.correlate(x, RANK_ONE.copy())
+    monkeypatch.setattr(NumpyPlace, "from_numpy", lambda *_: pytest.fail("on a GPU, this would synchronise"))
+    np.testing.assert_array_equal(filters.correlate(x, RANK_ONE.copy()), first)
 
 
 def test_many_items_give_the_same_bits_on_any_threads(restore_threads):

@@ -107,8 +107,8 @@ def _gaussians(axes: Shape, sigma: Any, order: Any, mode: Any, truncate: Any, ra
         )
         for width, each in zip(sigmas, _each("radius", radius, axes), strict=True)
     ]
-    settings = zip(axes, _modes(mode, axes), sigmas, orders, radii, strict=True)
-    return [centred(axis, each, gaussian(*bell)) for axis, each, *bell in settings if bell[0] > LEAST_SIGMA]
+    settings = zip(axes, _modes(mode, axes), zip(sigmas, orders, radii, strict=True), strict=True)
+    return [centred(axis, each, gaussian(*bell)) for axis, each, bell in settings if bell[0] > LEAST_SIGMA]
 
 
 def _axes(ndim: int, axes: Any) -> Shape:

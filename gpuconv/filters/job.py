@@ -1,6 +1,7 @@
 """The arrays of a call to a filter, and the running of a recipe on them."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class Job:
         self.output = self.gpu_weights = None
         if output is None:
             self.result = self.source if self.source in FLOATS else _sums_for(self.source)
-        elif isinstance(output, type) or not hasattr(output, "shape") or isinstance(output, np.dtype):
+        elif isinstance(output, type | np.dtype) or not hasattr(output, "shape"):
             self.result = self.place.formats.get(output) or _format(NUMPY, "output", np.dtype(output))
         else:
             self.output = adopt_beside(self.place, "input", "output", output)
@@ -51,10 +52,8 @@ class Job:
         whole("the longest axis of input", max(x.shape), 0)
         if output is not None:
             result(place, tuple(x.shape), self.result, output, (), "output")
-        elif 0 in x.shape:
-            return place.empty(x.shape, self.result)
         if 0 in x.shape:
-            return output
+            return place.empty(x.shape, self.result) if output is None else output
         if not place.is_plain(x):
             x = place.copy(x)
         direct = output is not None and place.is_plain(output) and not place.overlap(x, output)
@@ -83,8 +82,8 @@ class Job:
         return self.place.permuted(array, order) if order else array
 
     def _launch(self, stencil: Stencil, x: Array, y: Array) -> Array:
-        place, taps = self.place, [line.taps for line in stencil.lines]
-        is_long = not stencil.terms and taps[0] * (taps[-1] if len(taps) == 2 else 1) > LONGEST_SINGLE_SUM
+        place = self.place
+        is_long = not stencil.terms and math.prod(line.taps for line in stencil.lines) > LONGEST_SINGLE_SUM
         sums = FLOAT64 if is_long else self.sums
         formats = place.formats[x.dtype], place.formats[y.dtype], sums
         problem, offsets = lay_out(stencil, x.shape, place.byte_strides(x), place.byte_strides(y), formats)
