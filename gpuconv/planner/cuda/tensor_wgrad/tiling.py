@@ -51,9 +51,8 @@ def tilings(layer: Layer, engine: Engine, target: CudaTarget) -> Iterator[Tiling
     choices: list[Shape | None] = [*shapes(layer)] if layer.has_halo else [None]
     for kernel in _kernels(layer, engine, target):
         fitting, again = itertools.tee(_fitting(layer, kernel, choices, target))
-        if tiling := next(filter(_flows, fitting), None) or max(
-            again, key=lambda each: each.stages, default=None
-        ):
+        flowing = next(filter(_flows, fitting), None)
+        if tiling := flowing or max(again, key=lambda each: each.stages, default=None):
             yield tiling
 
 
@@ -90,10 +89,8 @@ def with_stages(
             halos = [bank_aligned(halo), halo]
         for each in halos:
             tiling = Tiling(kernel, shape.width if shape else layer.cols.out, each, stages)
-            spared = (
-                L1_BYTES // kernel.resident_blocks * (uses_l1 and _flows(tiling._replace(stages=stages - 1)))
-            )
-            if tiling.shared_bytes <= room - spared:
+            yields_to_l1 = uses_l1 and _flows(tiling._replace(stages=stages - 1))
+            if tiling.shared_bytes <= room - yields_to_l1 * L1_BYTES // kernel.resident_blocks:
                 return tiling
     return None
 
@@ -107,7 +104,8 @@ def _step_bytes(layer: Layer, tile: Tile) -> int:
 
 def _kernels(layer: Layer, engine: Engine, target: CudaTarget) -> Iterator[TensorGradient]:
     """For each count of warps and channels, the tallest tile that wastes few rows; then small ones."""
-    even = {ceil_div(layer.channels, ceil_div(layer.channels, most)) for most in (256, 128, 64)}
+    limits = (256, 128, 64) if engine == "wgmma" else (128, 64)  # with mma.sync, every warp reads all of dy
+    even = {ceil_div(layer.channels, ceil_div(layer.channels, most)) for most in limits}
     widths = sorted({round_up(each, 8 if each <= 32 else 16) for each in even}, reverse=True)
     found: dict[Tile, TensorGradient] = {}
     for warps in (8, 12, 4):
@@ -153,14 +151,16 @@ def _configure(layer: Layer, engine: Engine, target: CudaTarget, tile: Tile) -> 
                 ragged=ragged,
                 folds=layer.has_halo and layer.problem.padding_mode != ZEROS,
             )
-            held = kernel.sums + kernel.fragment_registers + kernel.spare_registers
-            if layer.split and engine == "mma":  # the assembler starts all of a step's products at once
-                held += kernel.sums + tile.channels // 4
-            if held <= kernel.registers.consumer <= 256 and (
-                kernel.passes == 1 or (shortest and kernel.passes)
-            ):
+            if _has_registers(kernel) and (shortest or kernel.passes == 1):
                 return kernel
     return None
+
+
+def _has_registers(kernel: TensorGradient) -> bool:
+    held = kernel.sums + kernel.fragment_registers + kernel.spare_registers
+    if kernel.split and kernel.engine == "mma":  # the assembler starts all of a step's products at once
+        held += kernel.sums + kernel.tile.channels // 4
+    return held <= kernel.registers.consumer <= 256 and kernel.load_registers > 0 and kernel.passes > 0
 
 
 def _bundle(layer: Layer, tile: Tile) -> int:
