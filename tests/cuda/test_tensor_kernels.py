@@ -3,22 +3,19 @@
 import numpy as np
 import pytest
 
-from gpuconv.arrays.locate import adopt
-from gpuconv.describe.conv import describe_conv
 from gpuconv.planner.cuda import batches
 from gpuconv.planner.cuda.tensor import launches
 from gpuconv.planner.cuda.tensor.layer import MOST_TERMS
 from gpuconv.planner.cuda.tensor.schedule import tensor_cores
-from gpuconv.planner.plan import Unsuitable
 from gpuconv.planner.targets import EMULATED
 from gpuconv.runtime.cuda.compiler import assemble
 from gpuconv.selection.safety import trial_fault
 from gpuconv_kernels.cuda.specs.tensor import Loads
 from tests import reference
 from tests.checks import assert_close, assert_same_bits, normal, whole_numbers
-from tests.cuda.schedules import FORMATS, run
+from tests.cuda.schedules import run
+from tests.cuda.tensor_layers import layer, place_of, plans
 
-GEOMETRY = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1, "padding_mode": "zeros"}
 COPIES, BY_HAND = False, True
 
 # Type, x, w, geometry, and the loads that the case is there to reach.
@@ -52,28 +49,6 @@ GRADIENTS = {
     "stem": ("float16", (2, 3, 30, 37), (20, 3, 7, 7), {"stride": 2, "padding": 3}),
     "a missing phase": ("fast", (7, 24, 2, 50), (9, 24, 2, 4), {"stride": (3, 1), "dilation": (1, 2)}),
 }
-
-
-def layer(kind, x_shape, w_shape, geometry, *epilogue):
-    dtype, precision = ("float32", "fast") if kind == "fast" else (kind, "full")
-    options = (GEOMETRY | geometry).values()
-    return dtype, describe_conv(FORMATS[dtype], x_shape, w_shape, *options, precision, *epilogue)
-
-
-def place_of(device):
-    return adopt("input", device.put(np.zeros(1, "float32")))[0]
-
-
-def plans(device, problem, multiprocessors=1):
-    """One multiprocessor gives small problems large tiles, and each block several."""
-    with device.active():
-        target = place_of(device).device().target
-    try:
-        return list(tensor_cores(problem, target._replace(multiprocessors=multiprocessors)))
-    except Unsuitable as reason:
-        if device.emulated:
-            raise
-        pytest.skip(str(reason))
 
 
 def check(device, problem, plan, inputs, expected):

@@ -10,34 +10,14 @@ from gpuconv.planner.cuda.rates import operand_bytes
 from gpuconv.planner.cuda.tensor.schedule import tensor_cores
 from gpuconv.planner.plan import Unsuitable
 from gpuconv.planner.targets import EMULATED
-from gpuconv.problem import Conv
 from gpuconv.runtime.arguments import ArgumentBlock
 from gpuconv.runtime.device import Extent
 from gpuconv_kernels.formats import BFLOAT16, FLOAT32, FLOAT64
-from gpuconv_kernels.window import Axis, extent
+from tests.cuda.tensor_layers import AXES, CHANNELS, axis, conv
 
 H100 = EMULATED["sm_90"]
 
 
-def axis(size, taps=3, stride=1, dilation=1, padding=1):
-    out = (size + 2 * padding - extent(taps, dilation)) // stride + 1
-    return Axis(size, out, taps, stride, dilation, padding, padding)
-
-
-def conv(N=8, C=64, K=64, rows=None, cols=None, format=BFLOAT16, direction="forward", groups=1):
-    rows = rows or axis(28)
-    return Conv(direction, format, N, C, K, groups, rows, cols or rows)
-
-
-AXES = st.builds(
-    axis,
-    size=st.sampled_from([1, 7, 14, 30, 56, 63, 224, 1000]),
-    taps=st.sampled_from([1, 2, 3, 3, 5, 7]),
-    stride=st.sampled_from([1, 1, 2, 3, 4]),
-    dilation=st.sampled_from([1, 1, 2, 12, 50]),
-    padding=st.sampled_from([0, 1, 3, 12]),
-).filter(lambda axis: axis.out > 0)
-CHANNELS = st.sampled_from([1, 3, 6, 16, 40, 64, 200, 512])
 PROBLEMS = st.builds(
     conv,
     N=st.sampled_from([1, 5, 128]),

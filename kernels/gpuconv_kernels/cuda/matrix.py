@@ -15,7 +15,7 @@ import functools
 from typing import Any
 
 from gpuconv_kernels.cuda.integers import wide
-from gpuconv_kernels.cuda.ptx import bits_float, float_bits, instruction
+from gpuconv_kernels.cuda.ptx import architecture, bits_float, float_bits, instruction
 from gpuconv_kernels.cuda.toolchain import Value, device
 from gpuconv_kernels.formats import BFLOAT16, FLOAT16, FLOAT32, Format
 
@@ -85,7 +85,14 @@ def swizzled_descriptor(start: Value) -> Value:
     return descriptor(start, 16, 1024) | wide(1) << 62
 
 
-round_to_tf32 = instruction("cvt.rna.tf32.f32 $0, $1;", "r", "f", pure=True)
+_round_ties_away = instruction("cvt.rna.tf32.f32 $0, $1;", "r", "f", pure=True)
+_round_ties_to_even = instruction("cvt.rn.tf32.f32 $0, $1;", "r", "f", pure=True)
+
+
+@device
+def round_to_tf32(value: Value) -> Value:
+    """Ties to even takes one machine instruction rather than three, but exists only from sm_90 on."""
+    return _round_ties_to_even(value) if architecture() >= 90 else _round_ties_away(value)
 
 
 @device

@@ -152,10 +152,14 @@ def _make_wgmma(config: TensorKernel, operands: Operands) -> Any:
                     started[p, q] = 1
 
     @device
+    def is_live(p: Value, q: Value) -> Value:
+        return (last_row_taps[p] != NO_TAP) & (last_col_taps[q] != NO_TAP)
+
+    @device
     def pin_sums(sums: Value) -> None:
         for p in unrolled(row_phases):
             for q in unrolled(col_phases):
-                if (last_row_taps[p] != NO_TAP) & (last_col_taps[q] != NO_TAP):
+                if is_live(p, q):
                     for f in unrolled(fragments):
                         sums[p, q, f] = pinned(sums[p, q, f])
 
@@ -191,8 +195,9 @@ def _make_wgmma(config: TensorKernel, operands: Operands) -> Any:
         run_round(partial, rows, round, b_start)
         for p in unrolled(row_phases):
             for q in unrolled(col_phases):
-                for f in unrolled(fragments):
-                    for i in unrolled(4 * octets):
-                        sums[p, q, f, i // 4, i % 4] += partial[p, q, f, i // 4, i % 4]
+                if is_live(p, q):
+                    for f in unrolled(fragments):
+                        for i in unrolled(4 * octets):
+                            sums[p, q, f, i // 4, i % 4] += partial[p, q, f, i // 4, i % 4]
 
     return multiply

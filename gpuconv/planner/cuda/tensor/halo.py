@@ -54,12 +54,8 @@ def choose_loads(layer: Layer) -> Loads:
     if is_sparse(cols) and (cols.stride > 1 or cols.dilation % 4 or cols.before % 4):
         cell = 1
     if cols.stride == 1 and cell == 4:
-        if (
-            halves
-            and layer.rows.taps == cols.taps == 1
-            and cols.before == 0
-            and layer.depth % STEP_WORDS == 0
-        ):
+        one_tap = layer.rows.taps == cols.taps == 1 and cols.before == 0
+        if halves and one_tap and layer.depth % STEP_WORDS == 0:
             return Loads(by_hand=False, cell=math.gcd(cols.size, cols.out, 8))  # ldmatrix does the pairing
         return Loads(halves, cell)
     if cols.stride > 1 and cell % cols.stride == 0 and (halves or layer.words < STEP_WORDS):

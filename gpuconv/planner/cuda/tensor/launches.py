@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpuconv.planner.cuda.batches import Batch, batches
 from gpuconv.planner.cuda.tensor.cost import count_pixel_tiles
-from gpuconv.planner.cuda.tensor.halo import Bands
+from gpuconv.planner.cuda.tensor.halo import Bands, congruent
 from gpuconv.planner.cuda.tensor.layer import Layer
 from gpuconv.planner.cuda.tensor.tiling import Tiling, count_columns
 from gpuconv.planner.plan import Launch, ceil_div
@@ -69,11 +69,13 @@ def _order(layer: Layer, rows: Axis, cols: Axis) -> Order:
 def _pack(layer: Layer, tiling: Tiling, columns: range) -> Launch:
     problem, correlation, channels = layer.problem, layer.correlation, tiling.kernel.tile.channels
     gradient, in_channels = problem.direction == "grad_input", layer.depth * 4 // problem.format.itemsize
+    run, per_word = layer.taps * (8 if gradient else in_channels), 4 // problem.format.itemsize
     gather = Gather(
         inner_is_out=gradient,
-        run=divisor(layer.taps * (8 if gradient else in_channels)),
+        run=divisor(run),
         taps=divisor(layer.taps),
         runs=in_channels if gradient else 8,
+        pitch=run if gradient else congruent(run, 4 * per_word, 8 * per_word),  # 8 channels, 4 banks apart
         run_stride=correlation.weight_in_stride if gradient else correlation.weight_out_stride,
         group_stride=correlation.weight_group_stride,
     )
@@ -94,7 +96,9 @@ def _pack(layer: Layer, tiling: Tiling, columns: range) -> Launch:
         out_channels=correlation.out_channels,
     )
     grid = (len(columns) * layer.slabs * channels // 8, 1, 1)
-    return Launch(PackWeights(problem.format, layer.split), args, grid, 8 * 4 * layer.depth * layer.taps)
+    return Launch(
+        PackWeights(problem.format, layer.split), args, grid, gather.runs * gather.pitch * 4 // per_word
+    )
 
 
 def _arguments(layer: Layer, tiling: Tiling, columns: range, batch: Batch) -> TensorArgs:

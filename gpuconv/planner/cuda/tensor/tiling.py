@@ -74,7 +74,8 @@ def tilings(layer: Layer, engine: Engine, target: CudaTarget) -> Iterable[Tiling
                     return tiling
         return None
 
-    out, found = layer.correlation.out_channels, {}
+    out = layer.correlation.out_channels
+    found: dict[TensorConv, Tiling] = {}
     even = {ceil_div(out, ceil_div(out, most)) for most in (256, 128, 64, 32, 16, 8)}
     widths = sorted({round_up(each, 8 if each <= 64 else 16) for each in even}, reverse=True)
     for family in FAMILIES[engine]:

@@ -16,6 +16,7 @@ class Gather(NamedTuple):
     run: Divisor
     taps: Divisor
     runs: int
+    pitch: int  # of a run in shared memory
     run_stride: int
     group_stride: int
 

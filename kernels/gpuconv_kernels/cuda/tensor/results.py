@@ -12,7 +12,7 @@ from gpuconv_kernels.cuda.integers import as_int, unrolled, wide
 from gpuconv_kernels.cuda.matrix import pin
 from gpuconv_kernels.cuda.memory import load_vector, pointer, store
 from gpuconv_kernels.cuda.pipeline import group_barrier
-from gpuconv_kernels.cuda.registers import registers, select
+from gpuconv_kernels.cuda.registers import convert, registers, select
 from gpuconv_kernels.cuda.specs.tensor import WARPGROUP, TensorConv
 from gpuconv_kernels.cuda.tensor.geometry import locate_panel, locate_pixel
 from gpuconv_kernels.cuda.toolchain import Value, device
@@ -161,7 +161,12 @@ def _find_channels(results: Value, tile: Value, tile_channels: Value) -> Value:
 def _make_stage_slice(config: TensorConv) -> Any:
     fragments, col_phases, pitch = config.tile.fragments, len(config.col_taps), config.line_pitch
     octets, together = config.staged_lines // 8, math.gcd(col_phases, 4)
-    as_float = pin(1)  # or NVVM holds the sums as integers, and copies them around every product
+    pinned, gathers = pin(1), together > 1
+
+    @device
+    def copy_of(total: Value) -> Value:
+        """Keeps the store from deciding where a sum lives: as an integer, or beside the other phases."""
+        return total + convert(0, FLOAT32) if gathers else pinned(total)
 
     @device
     def stage_slice(sums: Value, first_octet: Value, staging: Value, thread: Value) -> None:
@@ -173,7 +178,7 @@ def _make_stage_slice(config: TensorConv) -> Any:
                 for first in unrolled(0, col_phases, together):
                     values = registers(together, FLOAT32)
                     for q in unrolled(together):
-                        values[q] = as_float(sums[first + q, i // 4, first_octet + octet, i % 4])
+                        values[q] = copy_of(sums[first + q, i // 4, first_octet + octet, i % 4])
                     place[first] = values
 
     return stage_slice

@@ -39,13 +39,14 @@ def pack_weights(config: PackWeights) -> Callable:
                 valid = (run < min(plan.runs, outers - first_outer)) & (offset < length)
                 values[i] = load(pointer(args.w, bits) + (start + run * plan.run_stride + offset), valid)
             for i in unrolled(IN_FLIGHT):
-                store(staged + first + i * threads, values[i], first + i * threads < count)
+                run, offset = divide(first + i * threads, plan.run)
+                store(staged + run * plan.pitch + offset, values[i], run < plan.runs)
 
     @device
     def word_at(staged: Value, args: Value, channel: Value, index: Value) -> Value:
         plan, (plane, r, s) = args.gather, locate_term(args.order, index)
-        tap, taps, run = r * args.filter_width + s, plan.taps.value, plan.run.value
-        out_stride, in_stride = (taps, run) if plan.inner_is_out else (run, taps)
+        tap, taps, pitch = r * args.filter_width + s, plan.taps.value, plan.pitch
+        out_stride, in_stride = (taps, pitch) if plan.inner_is_out else (pitch, taps)
         source = staged + channel * out_stride + plane * per_word * in_stride
         source += select(args.flipped != 0, taps - 1 - tap, tap)
         word = source[0] | source[in_stride] << 16 if halves else source[0]
