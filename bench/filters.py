@@ -121,7 +121,8 @@ def measure(case: Case, device: str, effort: Effort, peers: Sequence[str] = ("sc
                 key: loop_seconds(run, GPU_CALLS, effort.rounds, wait=True) for key, run in runs.items()
             }
         }
-    timings = timings_in_turns(runs, effort)
+    slow = {"scipy": runs.pop("scipy")} if size > 1024 and "scipy" in runs else {}  # a second or so a call
+    timings = timings_in_turns(slow, Effort(1, 0)) | timings_in_turns(runs, effort)
     disturbed = any(timing.disturbed for timing in timings.values())
     return record | {
         "seconds": {key: timing.seconds for key, timing in timings.items()},

@@ -7,7 +7,7 @@ shared memory is taken in parts.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpuconv_kernels.cuda.integers import unrolled, wide
+from gpuconv_kernels.cuda.integers import as_int, unrolled, wide
 from gpuconv_kernels.cuda.memory import load, pointer, shared_memory, store
 from gpuconv_kernels.cuda.pixels import make_decode, make_encode
 from gpuconv_kernels.cuda.ptx import barrier, block_x, divide, fma, thread_index
@@ -46,17 +46,17 @@ def _plane(steps: Value, tile: Value) -> Value:
     return steps.start + tile.outer * steps.outer + tile.inner * steps.inner + tile.channel
 
 
-def _make_stage(format: Format, sums: Format) -> Callable:
+def _make_stage(format: Format, sums: Format, pitch_of: Callable) -> Callable:
     stored, decode, is_double = carrier(format), make_decode(format, sums), sums == FLOAT64
 
     @device
     def stage(args: Value, tile: Value, lines: Value, top: Value, left: Value, count: Value) -> None:
         """Away from the top and the bottom, a thread has a strip of loads in flight."""
-        rows, cols, pitch = args.rows, args.cols, args.pitch.value
+        rows, cols, pitch = args.rows, args.cols, pitch_of(args)
         x = pointer(args.x, stored) + _plane(args.x_steps, tile)
         cval = convert(args.cval, sums) if is_double else convert(args.single_cval, sums)
-        for job in range(thread_index(), (count + STRIP - 1) // STRIP * pitch, THREADS):
-            strip, element = divide(job, args.pitch)
+        for job in range(thread_index(), (count + STRIP - 1) // STRIP * args.width.value, THREADS):
+            strip, element = divide(job, args.width)
             column, channel = divide(element, args.bundle)
             shown, first = _source_index(left + column, cols.size, cols.mode), strip * STRIP
             exists = (shown >= 0) & (tile.channel + channel < args.channels)
@@ -77,7 +77,7 @@ def _make_stage(format: Format, sums: Format) -> Callable:
     return stage
 
 
-def _make_sweeps(sums: Format) -> tuple[Callable, Callable]:
+def _make_sweeps(sums: Format, pitch_of: Callable) -> tuple[Callable, Callable]:
     @device
     def counts(args: Value, weight: Value) -> Value:
         return (weight != convert(0, sums)) | (args.keeps_zeros != 0)
@@ -85,9 +85,11 @@ def _make_sweeps(sums: Format) -> tuple[Callable, Callable]:
     @device
     def add_down(args: Value, totals: Value, cells: Value, weights: Value, taps: Value) -> None:
         for first in range(0, taps, _SWEEP):
-            window = registers(_WINDOW, sums)
-            for i in unrolled(_WINDOW):
-                window[i] = load(cells + (first + i) * args.pitch.value, first + i < taps + STRIP - 1)
+            window, top = registers(_WINDOW, sums), cells + first * pitch_of(args)
+            for i in unrolled(STRIP):
+                window[i] = top[i * pitch_of(args)]
+            for i in unrolled(STRIP, _WINDOW):
+                window[i] = load(top + i * pitch_of(args), first + i < taps + STRIP - 1)
             for tap in unrolled(_SWEEP):
                 weight = load(weights + (first + tap) * args.rows.weight_step, first + tap < taps)
                 if (first + tap < taps) & counts(args, weight):
@@ -99,27 +101,29 @@ def _make_sweeps(sums: Format) -> tuple[Callable, Callable]:
         args: Value, totals: Value, cells: Value, slide: Value, weights: Value, taps: Value
     ) -> None:
         for tap in range(taps):
-            weight = weights[tap * args.cols.weight_step]
+            weight, top = weights[tap * args.cols.weight_step], cells + tap * args.bundle.value
             if counts(args, weight):
                 for i in unrolled(STRIP):
-                    totals[i] = fma(weight, cells[tap * args.bundle.value + i * slide], totals[i])
+                    totals[i] = fma(weight, top[i * slide], totals[i])
 
     return add_down, add_across
 
 
 def image_filter(config: ImageFilter) -> Callable:
     sums, stored, encode = config.sums, carrier(config.result), make_encode(config.result, config.sums)
-    stage, (add_down, add_across) = _make_stage(config.source, sums), _make_sweeps(sums)
+    fixed_pitch = config.pitch
+    pitch_of = device(lambda args: as_int(fixed_pitch) if fixed_pitch else args.width.value)
+    stage, (add_down, add_across) = _make_stage(config.source, sums, pitch_of), _make_sweeps(sums, pitch_of)
 
     @device
     def sum_down(args: Value, results: Value, lines: Value, weights: Value, taps: Value) -> None:
-        pitch = args.pitch.value
-        for job in range(thread_index(), args.band // STRIP * pitch, THREADS):
-            strip, element = divide(job, args.pitch)
+        pitch = pitch_of(args)
+        for job in range(thread_index(), args.band // STRIP * args.width.value, THREADS):
+            strip, element = divide(job, args.width)
             start, totals = strip * STRIP * pitch + element, registers(STRIP, sums)
             add_down(args, totals, lines + start, weights, taps)
             for i in unrolled(STRIP):
-                results[start + i * pitch] = totals[i]
+                (results + start)[i * pitch] = totals[i]
 
     @device
     def deliver(args: Value, tile: Value, totals: Value, top: Value, lane: Value) -> None:
@@ -134,12 +138,12 @@ def image_filter(config: ImageFilter) -> Callable:
             store(y + (row * args.y_steps.row + col * args.y_steps.col + channel), encode(totals[i]), exists)
 
     def kernel(args: Value) -> None:
-        rows, cols, pitch, tile = args.rows, args.cols, args.pitch.value, _locate_tile(args)
+        rows, cols, pitch, tile = args.rows, args.cols, pitch_of(args), _locate_tile(args)
         lines, weights, totals = shared_memory(sums), pointer(args.weights, sums), registers(STRIP, sums)
         summed = lines + (args.band + args.part_rows - 1) * pitch
         strip, lane = divide(thread_index(), args.lanes)
         own, works = strip * STRIP * pitch + lane, strip * STRIP < args.band
-        slide = select(args.band == 1, args.lanes.value, pitch)
+        slide = select((fixed_pitch == 0) & (args.band == 1), args.lanes.value, pitch)
         for r in range(0, rows.taps, args.part_rows):
             for s in range(0, cols.taps, args.part_cols):
                 R, S = min(rows.taps - r, args.part_rows), min(cols.taps - s, args.part_cols)

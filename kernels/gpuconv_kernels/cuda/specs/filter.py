@@ -35,7 +35,7 @@ class FilterArgs(NamedTuple):
     lanes: Divisor  # the threads side by side
     part_rows: int  # the taps that are staged for at once
     part_cols: int
-    pitch: Divisor  # of a line in shared memory
+    width: Divisor  # the elements of a staged line
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +46,7 @@ class ImageFilter(CudaKernel):
     source: Format
     result: Format
     sums: Format
+    pitch: int  # of the lines in shared memory, which makes their offsets constants; 0 for their width
 
     @property
     def threads(self) -> int:
