@@ -18,9 +18,10 @@ _LIBRARIES = (("cupy", "ndarray", "cupy_arrays"), ("torch", "Tensor", "torch_ten
 
 def adopt(name: str, array: object) -> tuple[Place, Array]:
     """The place of any kind of array, and the array as that place's library sees it. Never copies."""
-    if type(array) is np.ndarray:
+    kind: type = type(array)
+    if kind is np.ndarray:
         return NUMPY, array
-    if place_of := _library_of(type(array)):
+    if place_of := _library_of(kind):
         return place_of(name, array), array
     return adopt(name, _view(name, array))
 

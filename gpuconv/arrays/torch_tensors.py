@@ -17,9 +17,7 @@ from gpuconv_kernels.formats import FLOATS, FORMATS, Format
 TORCH_DTYPES = {format: getattr(torch, format.name) for format in FORMATS}
 
 # The search goes through the libraries that PyTorch is linked to, so it finds the OpenMP that PyTorch uses.
-_team = (
-    ctypes.cast(getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None), ctypes.c_void_p).value or 0
-)
+_team = ctypes.cast(getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", 0), ctypes.c_void_p).value or 0
 
 
 def _forget_team() -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -62,7 +63,7 @@ def _solve(problem: Conv, inputs: Arrays) -> Arrays:
     K, (H, W), (P, Q) = problem.K // G, problem.x_shape[2:], problem.y_shape[2:]
     # The windows are gathered from planes with one more row and column, of zeros, which index -1 reads.
     rows, cols = (_sources(axis, problem.padding_mode) for axis in (problem.rows, problem.cols))
-    windows = (..., rows[:, None, :, None], cols[None, :, None, :])
+    windows: Any = (..., rows[:, None, :, None], cols[None, :, None, :])
     planes = np.zeros((N, G, C, H + 1, W + 1))
     w = given["w"].reshape(G, K, C * R * S) if "w" in given else np.empty(0)
     dy = given["dy"].reshape(N, G, K, P * Q) if "dy" in given else np.empty(0)

@@ -25,6 +25,7 @@ from gpuconv_kernels.cuda.toolchain import Value, device
 from gpuconv_kernels.formats import FLOAT32
 
 HIGH, LOW = 0, 1
+MOST_INT = 2**31 - 1
 
 
 class Operands(NamedTuple):
@@ -84,6 +85,7 @@ def _make_mma(config: TensorKernel, operands: Operands) -> Any:
     row_phases, col_phases, octets = len(config.row_taps), len(config.col_taps), config.tile.channels // 8
     load_fragments, block_of = _make_load_fragments(config, operands), _make_block_of(config)
     product, paced = mma(config.format), config.paced
+    crowded = split and row_phases * col_phases > 9  # each phase of a step holds its B and its partial sums
     together, matrix_row = config.octets_at_once, operands.matrix_row
     load_b = load_matrices(2 * together * (1 + split))
 
@@ -100,24 +102,25 @@ def _make_mma(config: TensorKernel, operands: Operands) -> Any:
                 sums[octet + i] = product(sums[octet + i], a[HIGH], b[2 * i], b[2 * i + 1])
 
     @device
-    def add_step(sums: Value, a: Value, b_start: Value, lane: Value, step: Value) -> None:
-        for p in unrolled(row_phases):
-            for q in unrolled(col_phases):
-                block = block_of(step, p, q)
-                if block != NO_TAP:
-                    for octet in unrolled(0, octets, together):
-                        b = load_b(matrix_row(b_start, lane, block, octet))
-                        for f in unrolled(fragments):
-                            add_product(sums[p, q, f], a[f], b, octet)
+    def add_row_phase(sums: Value, a: Value, b_start: Value, lane: Value, step: Value, p: Value) -> None:
+        for q in unrolled(col_phases):
+            block = block_of(step, p, q)
+            if block != NO_TAP:
+                for octet in unrolled(0, octets, together):
+                    b = load_b(matrix_row(b_start, lane, block, octet))
+                    for f in unrolled(fragments):
+                        add_product(sums[p, q, f], a[f], b, octet)
 
     @device
     def multiply(sums: Value, rows: Value, round: Value, b_start: Value, lane: Value) -> None:
         a = registers((fragments, 2, 4), UINT32)
         for step in unrolled(steps):
-            # Always true. Without a branch, the assembler hoists the loads of a long round, and spills.
+            # Both tests are always true. Without a branch, the assembler hoists too many loads, and spills.
             if not paced or step < round[-1]:
                 load_fragments(a, rows, round, step)
-                add_step(sums, a, b_start, lane, step)
+                for p in unrolled(row_phases):
+                    if not crowded or p < 2 or round[-1] != MOST_INT - step * row_phases - p:
+                        add_row_phase(sums, a, b_start, lane, step, p)
 
     return multiply
 
