@@ -2,7 +2,6 @@
 
 import runpy
 
-import dask.array
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -271,9 +270,10 @@ def test_bad_arguments(call, error, message):
 
 
 def test_chunks_equal_the_whole_image():
+    dask_array = pytest.importorskip("dask.array")
     blur_in_chunks = runpy.run_path(str(ROOT / "examples/filter_in_chunks.py"))["blur_in_chunks"]
     image = np.random.default_rng(0).integers(256, size=(150, 170, 3), dtype="uint8")
-    chunked = blur_in_chunks(dask.array.from_array(image, (40, 64, 3)), 2.5)
+    chunked = blur_in_chunks(dask_array.from_array(image, (40, 64, 3)), 2.5)
     assert chunked.npartitions > 4
     np.testing.assert_array_equal(chunked.compute(), filters.gaussian_filter(image, 2.5, axes=(0, 1)))
 

@@ -47,6 +47,7 @@ MODEL_RUNS = tuple(
     )
 )
 REHEARSED_TESTS = ("tests/test_pool.py",)
+_DOWNLOADS = "hf_hub_download"
 _USES_A_GPU = re.compile(r"mark\.gpu|def \w+\([^)]*\b(device|backend|cuda_device)\b")
 
 
@@ -108,7 +109,8 @@ def _filter_cases(device: str) -> dict[str, Any]:
 
 def _gpu_test_files() -> list[str]:
     files = (path for path in sorted((ROOT / "tests").rglob("test_*.py"), key=lambda path: len(path.parts)))
-    return [str(path.relative_to(ROOT)) for path in files if _USES_A_GPU.search(path.read_text())]
+    texts = {str(path.relative_to(ROOT)): path.read_text() for path in files}
+    return [name for name, text in texts.items() if _USES_A_GPU.search(text) and _DOWNLOADS not in text]
 
 
 def _by_importance(cases: Sequence[Case]) -> list[Case]:

@@ -11,6 +11,7 @@ from bench.records import Record
 from gpuconv.planner.choose import default_plan
 from gpuconv.planner.plan import Launch, ceil_div
 from gpuconv.planner.targets import EMULATED, CudaTarget
+from gpuconv.runtime.cuda.compiler import would_hang
 from gpuconv_kernels.formats import FLOAT32, FLOAT64
 from gpuconv_kernels.spec import CudaKernel
 
@@ -65,6 +66,7 @@ def describe_launch(launch: Launch, target: CudaTarget) -> Record:
         "shared_bytes": launch.scratch_bytes,
         "occupancy": resident * ceil_div(kernel.threads, 32) / RESIDENT_LIMITS[target.arch][0],
         "waves": math.prod(launch.grid) / (max(resident, 1) * target.multiprocessors),
+        "would_hang": would_hang(kernel, found.registers),
         **found._asdict(),
     }
 
@@ -82,6 +84,7 @@ def static_misses(launch: Record, arch: int, float64: bool) -> Iterator[Miss]:
         "does not fit on a multiprocessor": not launch["occupancy"],
         "has float64 instructions": launch["float64"] and not float64,
         "divides in its main loop": launch["divisions"],
+        "starts with too few registers to trade": launch["would_hang"],
         "has serialised wgmma": launch["serialised"],
         f"spills {launch['spill_bytes']} B": launch["spill_bytes"] and arch in TUNED_ARCHS,
         f"has {launch['local_bytes']} B of local memory": launch["local_bytes"] and arch in TUNED_ARCHS,

@@ -11,6 +11,9 @@ from gpuconv.runtime.cuda.gpu import gpu_device
 from gpuconv.runtime.device import Device
 from gpuconv_kernels.formats import Format
 
+# CuPy gives a graph no memory of its own, so a replay would write to whatever took a freed array's place.
+_captured: list[Array] = []
+
 
 class CupyPlace(Place):
     """CuPy allocates and copies on its current GPU, which need not be the arrays': hence the `with`s."""
@@ -26,7 +29,10 @@ class CupyPlace(Place):
 
     def empty(self, shape: Shape, format: Format) -> Array:
         with cupy.cuda.Device(self.ordinal):
-            return cupy.ndarray(shape, DTYPES[format])
+            array, stream = cupy.ndarray(shape, DTYPES[format]), cupy.cuda.get_current_stream()
+            if stream.ptr and stream.is_capturing():
+                _captured.append(array)
+            return array
 
     def address(self, array: Array) -> int:
         return array.data.ptr
@@ -38,6 +44,10 @@ class CupyPlace(Place):
         with cupy.cuda.Device(self.ordinal):
             target[...] = value
 
+    def add(self, target: Array, value: Array) -> None:
+        with cupy.cuda.Device(self.ordinal):
+            target += value
+
     def stream(self) -> int:
         return cupy.cuda.get_current_stream(self.ordinal).ptr
 
@@ -48,6 +58,13 @@ class CupyPlace(Place):
     def to_numpy(self, array: Array) -> np.ndarray:
         with cupy.cuda.Device(self.ordinal):
             return array.get()
+
+
+def from_interface(array: Array) -> Array:
+    """A view through the CUDA array interface. From another GPU than the array's, CuPy would copy it."""
+    address = array.__cuda_array_interface__["data"][0]
+    with cupy.cuda.Device(cupy.cuda.runtime.pointerGetAttributes(address).device if address else None):
+        return cupy.asarray(array)
 
 
 cupy_place = functools.cache(CupyPlace)

@@ -72,7 +72,7 @@ def _view(name: str, array: object) -> Array:
         on_cpu = array.__dlpack_device__()[0] == _DLPACK_CPU
         return (np if on_cpu else importlib.import_module("cupy")).from_dlpack(array)
     if hasattr(array, "__cuda_array_interface__"):
-        return importlib.import_module("cupy").asarray(array)
+        return importlib.import_module("gpuconv.arrays.cupy_arrays").from_interface(array)
     raise TypeError(
         f"{name} is of type {type(array).__name__}; it must be a NumPy or CuPy array, a PyTorch tensor, or "
         "an array with DLPack or the CUDA array interface (numpy.asarray makes one from a list or an image)"

@@ -56,6 +56,9 @@ class Place(ABC):
     def assign(self, target: Array, value: Array | float) -> None:
         target[...] = value
 
+    def add(self, target: Array, value: Array) -> None:
+        target += value
+
     def written(self, array: Array) -> None:  # noqa: B027
         """Tells the library that a kernel changed one of the user's arrays."""
 

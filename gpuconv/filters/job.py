@@ -62,7 +62,7 @@ class Job:
             self._run_chain(recipe[0], x, y)
         else:
             first, second = (self._run_chain(chain, x, self._empty(self.sums)) for chain in recipe)
-            first += second
+            place.add(first, second)
             self._launch(COPY, first, y)
         if output is None:
             return y

@@ -20,7 +20,7 @@ class Activation(Layer):
         # A convolution with a single weight of 1, so that the bits are those of the fused activation.
         gather(("x",), x)
         row = x.reshape(1, 1, -1) if x.size else x.reshape(0, 1, 1, 1)
-        y = conv2d(row, np.ones((1, 1, 1, 1), x.dtype, like=x), activation=self.kind).reshape(x.shape)
+        y = conv2d(row, np.ones_like(row, shape=(1, 1, 1, 1)), activation=self.kind).reshape(x.shape)
         return y, lambda dy, needs_input: activation_backward(dy, y, self.kind)
 
 

@@ -32,6 +32,10 @@ class Host(Protocol):
 Program = Callable[[Sequence[int], Host], None]
 
 
+class UnfitKernel(RuntimeError):
+    """A compiled kernel must not be launched."""
+
+
 class Device(ABC):
     target: Target
 

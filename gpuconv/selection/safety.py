@@ -9,7 +9,7 @@ from gpuconv.arrays.place import Place
 from gpuconv.planner.plan import Plan
 from gpuconv.problem import Problem
 from gpuconv.runtime import cache
-from gpuconv.runtime.device import Device
+from gpuconv.runtime.device import Device, UnfitKernel
 from gpuconv.selection.known_answers import known_answers, mismatch
 from gpuconv_kernels.formats import FLOATS
 from gpuconv_kernels.spec import CudaKernel, Kernel
@@ -62,7 +62,11 @@ def trial_fault(place: Place, plan: Plan) -> str:
     problem, small_plan = plan.trial()
     assert _on_tensor_cores(plan) <= _on_tensor_cores(small_plan), "a trial must run the plan's own kernels"
     for inputs, expected in known_answers(problem):
-        if fault := mismatch(problem, run_plan(place, problem, small_plan, inputs), expected):
+        try:
+            outputs = run_plan(place, problem, small_plan, inputs)
+        except UnfitKernel as error:
+            return str(error)
+        if fault := mismatch(problem, outputs, expected):
             return fault
     return ""
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gpuconv.describe.pool import describe_adaptive_pool, describe_avg_pool, describe_max_pool
-from gpuconv.planner.cpu import pool as schedules
+from gpuconv.planner.cpu import repool
 from gpuconv.planner.cpu.pool import pool
 from gpuconv_kernels.formats import FLOAT32, INT64, UINT8
 from tests import reference
@@ -74,12 +74,34 @@ def test_maximum_with_byte_indices_or_none(recorded):
 
 
 def test_gradient_from_x_in_several_passes(monkeypatch):
-    monkeypatch.setattr(schedules, "PASS_BYTES", 3000)
+    monkeypatch.setattr(repool, "PASS_BYTES", 3000)
     shape, window = WINDOWS[0]
     assert (
         len(next(pool(describe_max_pool(FLOAT32, shape, *window, None).backward, TARGETS[64])).launches) > 4
     )
     check_maximum(FLOAT32, TARGETS[64], shape, window, None)
+
+
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [
+        *WINDOWS[:2],
+        *WINDOWS[3:7],
+        COVERED_SIGNAL,
+        ((1, 2, 41, 20), (3, 2, 1, 1, True)),
+        ((1, 1, 47, 19), (2, 5, 1, 1, False)),
+        ((2, 1, 1, 333), ((1, 3), (1, 2), (0, 1), 1, False)),
+    ],
+)
+def test_gradient_from_x_in_bands_of_a_plane(monkeypatch, shape, window):
+    monkeypatch.setattr(repool, "PASS_BYTES", 100)
+    check_maximum(FLOAT32, TARGETS[64], shape, window, None)
+
+
+@pytest.mark.parametrize("plane", [(20000, 20000), (1, 10**9)])
+def test_gradient_from_x_needs_little_memory_for_any_plane(plane):
+    problem = describe_max_pool(FLOAT32, (1, 1, *plane), (1, 3), 2, (0, 1), 1, False, None).backward
+    assert sum(next(pool(problem, TARGETS[64])).workspace.values()) < 1.1 * repool.PASS_BYTES
 
 
 @pytest.mark.parametrize("recorded", [INT64, UINT8], ids=str)

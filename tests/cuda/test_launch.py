@@ -59,6 +59,13 @@ def test_a_wrong_kernel_gives_way_to_the_next_candidate(mock):
         start_a_new_process()
 
 
+def test_a_kernel_that_would_wait_for_registers_is_never_launched(mock, monkeypatch):
+    monkeypatch.setattr("gpuconv.runtime.cuda.gpu.would_hang", lambda kernel, _: kernel.tensor_cores)
+    with pytest.warns(gpuconv.KernelFallbackWarning, match="too few to trade"):
+        convolve()
+    assert not any("mma.sync" in ptx for ptx in mock.launched)
+
+
 def test_a_trial_is_not_started_inside_a_graph_capture(mock):
     mock.capturing = True
     with pytest.raises(RuntimeError, match="once before the capture"):

@@ -148,7 +148,7 @@ def test_every_type_trains(dtype):
 
 
 def test_a_training_step_with_cuda_kernels_matches_the_cpu(cuda_device):
-    on_cpu = nn.Sequential(nn.Dropout(0.2), small_network(nn))
+    on_cpu = nn.Sequential(nn.Dropout(0.2), small_network(nn), nn.Tanh())
     start, moved = on_cpu.state_dict(), copy.deepcopy(on_cpu).to("cpu" if cuda_device.emulated else "cuda")
     x, labels = normal(IMAGES), np.array([1, 4])
     expected = step(on_cpu, nn.SGD(on_cpu.parameters(), 1, 0.9), x, labels)

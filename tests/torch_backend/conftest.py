@@ -13,7 +13,8 @@ def seeded_on_one_thread():
 
 
 @pytest.fixture
-def where(backend):
+def where(backend, monkeypatch):
     """The device to put tensors on. The emulator takes CPU tensors while the test runs."""
+    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")  # the default allows TF32
     with backend.active():
         yield "cuda" if backend.name == "gpu" else "cpu"

@@ -22,6 +22,7 @@ ACCEPTED = {
 
 @pytest.fixture(scope="module")
 def op_db():
+    pytest.importorskip("expecttest")
     # The import takes seconds, and would forbid all later tests to set PyTorch's backend flags.
     with torch.backends.__allow_nonbracketed_mutation():
         from torch.testing._internal.common_methods_invocations import op_db

@@ -40,7 +40,7 @@ def _fetch(m: Machine, sources: np.ndarray, amounts: np.ndarray, size: int) -> n
         return m.global_.load(lanes, sources, _WORD, size // 4)
     if (excess := amounts > size).any():
         raise Fault("the source size exceeds the copy size", lanes[excess][0])
-    if (odd := (amounts > 0) & (sources % size != 0)).any():
+    if (odd := sources % size != 0).any():
         raise Fault(f"misaligned global load of {size} bytes at {sources[odd][0]:#x}", lanes[odd][0])
     words = np.zeros((lanes.size, size // 4), _WORD)
     words[whole] = m.global_.load(lanes[whole], sources[whole], _WORD, size // 4).T

@@ -32,6 +32,7 @@ from gpuconv_kernels.spec import Buffer
 from gpuconv_kernels.window import ZEROS
 
 _CHUNK_TERMS = 144  # enough to hide a tile's loads and stores, and few enough for large blocks
+_LONE_CHUNK = 1.5  # a single chunk may be this much longer, as it keeps no sums between chunks
 _KEPT_SUMS_BYTES = 2 << 20
 _MOST_VECTORS = 8
 _CANDIDATES = 4
@@ -88,11 +89,10 @@ class _Part:
         self.phase_taps = np.array([rows.window.taps * cols.window.taps for rows, cols in self.phases])
         self.taps, self.busy = int(self.phase_taps.sum()), int(np.count_nonzero(self.phase_taps))
         # The order of the sum follows from the chunk, so the chunk depends on nothing but the layer.
-        terms = max(
-            _CHUNK_TERMS, math.isqrt(task.in_channels * self.taps)
-        )  # also bounds the number of chunks
+        # The square root bounds the number of chunks.
+        terms = max(_CHUNK_TERMS, math.isqrt(task.in_channels * self.taps))
         most = max(1, terms * max(1, self.busy) // max(1, self.taps))
-        self.chunks = ceil_div(task.in_channels, most)
+        self.chunks = 1 if task.in_channels <= _LONE_CHUNK * most else ceil_div(task.in_channels, most)
         self.chunk = ceil_div(task.in_channels, self.chunks)
         rows, cols = (phase.window for phase in self.phases[0])
         self.grid = problem.N, rows.out, cols.out

@@ -1,6 +1,5 @@
 """The schedule for pooling: a window in each lane where that pays, else one window at a time."""
 
-import dataclasses
 import math
 from collections.abc import Hashable, Iterator
 
@@ -9,6 +8,7 @@ from gpuconv.planner.cpu.blocking import CLOCK_HZ, Blocking, Work, blockings
 from gpuconv.planner.cpu.direct import direct_cycles, direct_pool
 from gpuconv.planner.cpu.elementwise import ITEM_ELEMENTS, cover, lanes_for
 from gpuconv.planner.cpu.memory import Scratch
+from gpuconv.planner.cpu.repool import gradient_from_x
 from gpuconv.planner.cpu.tiling import tiling_of
 from gpuconv.planner.cpu.walks import walk_of
 from gpuconv.planner.plan import Launch, Plan, ceil_div, round_up
@@ -22,13 +22,12 @@ from gpuconv_kernels.cpu.specs.pool import (
     WindowPoolArgs,
     Windows,
 )
-from gpuconv_kernels.formats import FLOAT32, INT64, UINT8
+from gpuconv_kernels.formats import FLOAT32, INT64
 from gpuconv_kernels.spec import NULL, Buffer
 from gpuconv_kernels.window import Axis, counted_taps
 
 MAX_TILED_TAPS = 1024  # and strides: both set the length of the tables
 PIECE_CELLS = 256  # of a signal
-PASS_BYTES = 2 << 20  # of y and indices, when a gradient finds the choices again
 
 _WINDOWED = {
     (False, False): kernels.WindowAverage,
@@ -40,7 +39,7 @@ _WINDOWED = {
 
 def pool(problem: Pool, target: CpuTarget) -> Iterator[Plan]:
     if problem.kind == "max" and problem.backward and not problem.indices:
-        yield _gradient_from_x(problem, target)
+        yield gradient_from_x(problem, lambda part: next(pool(part, target)))
         return
     problem, lanes = _simplified(_cut_signals(problem)), lanes_for(problem.format, target)
     direct = direct_pool(problem, target, _windows(problem).divisor)
@@ -175,30 +174,3 @@ def _windowed(problem: Pool, target: CpuTarget) -> Plan:
     launch = Launch(kernel, args, (items.items, 1, 1), cells * format.accumulator.itemsize * problem.backward)
     seconds = planes * _window_cycles(problem, lanes) / CLOCK_HZ
     return Plan("pool", "one window at a time", (launch,), seconds, "window by window")
-
-
-def _gradient_from_x(problem: Pool, target: CpuTarget) -> Plan:
-    """Pools a run of planes again for their indices, takes their gradient, and goes on to the next run."""
-    rows, cols, planes = problem.rows, problem.cols, problem.N * problem.C
-    indices = UINT8 if rows.taps * cols.taps <= 256 else INT64
-    inputs, outputs, itemsize = rows.size * cols.size, rows.out * cols.out, problem.format.itemsize
-    run = min(planes, max(1, PASS_BYTES // (outputs * (itemsize + indices.itemsize))))
-    plans = {}
-    for count in {run, planes % run or run}:
-        part = problem._replace(N=1, C=count, indices=indices)
-        plans[count] = next(pool(part._replace(backward=False), target)), next(pool(part, target))
-    launches, seconds = [], 0.0
-    for first in range(0, planes, run):
-        forward, backward = plans[min(run, planes - first)]
-        x, dx = (Buffer(name, first * inputs * itemsize) for name in ("x", "dx"))
-        dy = Buffer("dy", first * outputs * itemsize)
-        launches += [_rebound(forward, source=x), _rebound(backward, source=dy, result=dx)]
-        seconds += forward.seconds + backward.seconds
-    reason = f"finds the choices again, {run} planes at a time; {backward.reason}"
-    workspace = {"y": run * outputs * itemsize, "indices": run * outputs * indices.itemsize}
-    return Plan("pool", reason, tuple(launches), seconds, backward.summation, workspace)
-
-
-def _rebound(plan: Plan, **buffers: Buffer) -> Launch:
-    (launch,) = plan.launches
-    return dataclasses.replace(launch, args=launch.args._replace(**buffers))  # type: ignore[attr-defined]

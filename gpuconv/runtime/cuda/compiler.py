@@ -7,8 +7,10 @@ import json
 import re
 from typing import Any, NamedTuple
 
+from gpuconv.planner.plan import round_up
 from gpuconv.runtime import cache
 from gpuconv.runtime.arguments import field_types, is_record
+from gpuconv_kernels.cuda.specs.tensor import TensorKernel
 from gpuconv_kernels.spec import Buffer, CudaKernel, Float32, Int64, UInt32
 
 
@@ -39,6 +41,13 @@ def assemble(kernel: CudaKernel, arch: int) -> Binary:
 
     used, spilled, stack = r"Used (\d+) registers", r"(\d+) bytes spill stores", r"(\d+) bytes stack frame"
     return Binary(cubin, entry_name(kernel), count(used), count(spilled), count(stack), log)
+
+
+def would_hang(kernel: CudaKernel, registers: int) -> bool:
+    """Consumers that claim registers wait for ever unless the block started with the planned number."""
+    if not isinstance(kernel, TensorKernel) or kernel.registers.producer == kernel.registers.consumer:
+        return False
+    return round_up(registers, 8) != kernel.first_registers
 
 
 def _target(arch: int) -> tuple:

@@ -18,8 +18,8 @@ from gpuconv.planner.targets import CudaTarget
 from gpuconv.problem import Problem
 from gpuconv.runtime.arguments import ArgumentBlock
 from gpuconv.runtime.cache import kernel_key
-from gpuconv.runtime.cuda.compiler import assemble, toolchain
-from gpuconv.runtime.device import TIMED_RUNS, Device, Extent, Host, Program, lay_out
+from gpuconv.runtime.cuda.compiler import assemble, toolchain, would_hang
+from gpuconv.runtime.device import TIMED_RUNS, Device, Extent, Host, Program, UnfitKernel, lay_out
 from gpuconv_kernels.spec import CudaKernel, Kernel
 
 OLDEST_ARCH = 75
@@ -162,6 +162,8 @@ class GpuDevice(Device):
     def _function(self, kernel: CudaKernel) -> Any:
         if kernel not in self._functions:
             binary, attributes = assemble(kernel, self.target.arch), driver.CUfunction_attribute
+            if would_hang(kernel, binary.registers):
+                raise UnfitKernel(f"it was assembled with {binary.registers} registers, too few to trade")
             with self._current():
                 module = call(driver.cuModuleLoadData, binary.cubin)
                 function = call(driver.cuModuleGetFunction, module, binary.entry.encode())

@@ -16,6 +16,7 @@ Choice = Correlating | Summing
 # The order of the sum must not follow the real number of threads, so it is chosen for a blend of these.
 _NOMINAL_THREADS = 2, 64
 _LEAST_GAIN = 1.2  # the model misses some of the traffic to memory, of which transforms have more
+_LEAST_GROUPED_GAIN = 1.4  # and most of all where few channels share each transform
 _CANDIDATES = 3
 
 
@@ -28,7 +29,8 @@ def winograd(problem: Conv, target: CpuTarget) -> Iterator[Plan]:
     if not orders:
         raise Unsuitable("no tile is both accurate and small enough")
     direct = next(dense(problem, target._replace(threads=1))).seconds * CYCLES_PER_SECOND
-    if _LEAST_GAIN * min(choice.cycles(1) for choice in orders[0]) > direct:
+    least_gain = _LEAST_GAIN if problem.groups == 1 else _LEAST_GROUPED_GAIN
+    if least_gain * min(choice.cycles(1) for choice in orders[0]) > direct:
         raise Unsuitable("its transforms would cost more than they save")
     for choices in orders[:_CANDIDATES]:
         best = min(choices, key=lambda choice: choice.cycles(target.threads))

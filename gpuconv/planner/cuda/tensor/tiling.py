@@ -154,7 +154,8 @@ def _has_registers(kernel: TensorConv) -> bool:
         fits = kernel.fragment_registers <= 16 and channels // 2 + 32 <= kernel.first_registers
         return fits and kernel.sums <= 128 and producer >= (72 if kernel.loads.by_hand else 56)
     products = kernel.round_blocks * fragments * channels // 8 * (3 if kernel.split else 1)
-    fits = kernel.sums + kernel.fragment_registers + 32 <= consumer
+    addresses = 32 if kernel.split else max(32, 24 + 4 * fragments)
+    fits = kernel.sums + kernel.fragment_registers + addresses <= consumer
     return fits and (products <= MOST_UNROLLED or (fragments, channels) == (1, 8))
 
 

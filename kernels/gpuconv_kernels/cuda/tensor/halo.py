@@ -16,7 +16,7 @@ from gpuconv_kernels.cuda.tensor.geometry import locate_panel, locate_pixel, slo
 from gpuconv_kernels.cuda.toolchain import Value, device
 from gpuconv_kernels.window import source_index
 
-NOWHERE = -1
+NOWHERE = -16  # a copy of no bytes must still have an aligned source
 OFFSET, CHANNELS, TARGET = range(3)  # of a move: in the source, those that exist, and a shared address
 LOW_HALVES, HIGH_HALVES = 0x5410, 0x7632
 _source_index = device(source_index)
