@@ -13,8 +13,11 @@ def seeded_on_one_thread():
 
 
 @pytest.fixture
-def where(backend, monkeypatch):
+def where(backend):
     """The device to put tensors on. The emulator takes CPU tensors while the test runs."""
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")  # the default allows TF32
-    with backend.active():
-        yield "cuda" if backend.name == "gpu" else "cpu"
+    if backend.name == "gpu":
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # the default allows TF32
+            yield "cuda"
+    else:
+        with backend.active():
+            yield "cpu"
